@@ -9,10 +9,10 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from ortdiff.engine.execute import run_unoptimised
 from ortdiff.errors import OrtdiffError
+from ortdiff.findings import Placement
 from ortdiff.model.graph import Value
 from ortdiff.model.load import ModelSource, load_model
 from ortdiff.model.slicing import with_overrides
-from ortdiff.report.data import Placement
 from ortdiff.targets.base import TargetSettings
 from ortdiff.targets.wgpu import WgpuTarget
 

@@ -16,7 +16,7 @@ class Tampered(Target):
 
     def __init__(self, real, faults, applies):
         self.real, self.faults, self.applies = real, faults, applies
-        self.name, self.description, self.is_runtime = real.name, real.description, real.is_runtime
+        self.name, self.description, self.capabilities = real.name, real.description, real.capabilities
 
     def run(self, piece, feeds):
         wrong = [node for node in piece.nodes if node.name in self.faults and self.applies(piece)]

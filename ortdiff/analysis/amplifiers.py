@@ -9,7 +9,7 @@ from ortdiff.analysis import ops, steps
 from ortdiff.analysis.wgsl import FLOAT32, Precision
 from ortdiff.model.graph import Node, Value
 from ortdiff.report.data import Finding
-from ortdiff.report.text import figure
+from ortdiff.text import figure
 
 LARGE_ERROR = 2.5e-4
 _GAIN = 30

@@ -9,7 +9,7 @@ import numpy as np
 from ortdiff.analysis.detail_where import Errors, locate
 from ortdiff.model.graph import Array, Node, Value
 from ortdiff.report.data import Bin, Element, HeatMap, NodeDetail, TensorRange
-from ortdiff.report.text import shape_text
+from ortdiff.text import shape_text
 
 WORST_ELEMENTS = 5
 MAX_INPUTS = 12

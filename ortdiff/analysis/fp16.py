@@ -8,7 +8,7 @@ from ortdiff.analysis import ops
 from ortdiff.analysis.wgsl import FLOAT16
 from ortdiff.analysis.wording import how_many
 from ortdiff.model.graph import Array, Node, Value
-from ortdiff.report.text import figure
+from ortdiff.text import figure
 
 FIX = "keep this node and its readers in float32; --fp16 on the float32 model lists all such nodes"
 LARGEST = 65504.0

@@ -13,7 +13,7 @@ from ortdiff.analysis.wgsl import FLOAT32
 from ortdiff.analysis.wording import about_elements, how_many, number
 from ortdiff.model.graph import Array, Node, Value
 from ortdiff.report.data import Finding
-from ortdiff.report.text import figure
+from ortdiff.text import figure
 
 LARGE_ANGLE = 1024.0  # from here, reducing it in float32 costs over 1e-4 of the result
 _SCREENED_FROM = 1 << 16  # elements; following a trail costs several passes over each of its tensors

@@ -14,7 +14,7 @@ from ortdiff.analysis.wgsl import precision_of
 from ortdiff.analysis.wording import how_many, number
 from ortdiff.model.graph import Array, Node, Value
 from ortdiff.report.data import Finding
-from ortdiff.report.text import figure
+from ortdiff.text import figure
 
 ByTheBook = Callable[[Node, Sequence[Value]], list[Value] | None]
 

@@ -11,7 +11,7 @@ import click
 
 from ortdiff.cli.commands import compare_command, doctor_command
 from ortdiff.errors import OrtdiffError
-from ortdiff.report.text import plain
+from ortdiff.text import plain
 
 COULD_NOT_COMPARE = 2
 

@@ -20,6 +20,9 @@ Exit status: 0 passed, 1 failed, 2 could not compare.
 SECTIONS: dict[str, list[tuple[str, str | None, str]]] = {
     "Inputs": [
         ("-i --inputs", "X...", "x.npy, NAME=x.npy, .npz, .json, .pb or a test-data folder. The rest is generated."),
+        ("--text", "S...", "Text for the tokenizer beside the model. Several make a padded batch."),
+        ("--image", "FILE...", "An image for the preprocessor beside the model."),
+        ("--audio", "FILE...", "A recording for the preprocessor beside the model."),
         ("--dim dims", "NAME=SIZE...", "The size of a free dimension in generated inputs."),
         ("--seed", "N", "For generated inputs and random nodes.  [default: 0]"),
         ("--save-inputs", "PATH", "Save the inputs as an .npz file or a test-data folder."),
@@ -31,8 +34,9 @@ SECTIONS: dict[str, list[tuple[str, str | None, str]]] = {
         ("--arithmetic", "low|high", "Simulate a GPU whose inexact operations err this way."),
         ("--kernels", "FILE.py...", "Replace or add WGSL kernels."),
         ("--provider-option provider_options", "KEY=VALUE...", "An option of the execution provider."),
-        ("--optimization", "LEVEL", "disabled, basic, extended or all (default), for the model as shipped."),
-        ("--browser", "PATH", "The Chromium, Chrome or Edge of the web targets."),
+        ("--session-option session_options", "KEY=VALUE...", "An option of the inference session, as shipped."),
+        ("--optimization", "LEVEL", "disabled, basic, extended, layout or all (default), for the model as shipped."),
+        ("--browser", "PATH", "The Chromium, Chrome, Edge or Firefox of the web targets."),
         ("--serve", "PORT", "Print a URL and wait for any browser to open it. 0 picks a port."),
         ("--timeout", "SECONDS", "After this long on one piece a target counts as hung.  [default: 300]"),
     ],
@@ -90,8 +94,8 @@ def compare_command(context: click.Context, /, model: str, config: str | None, n
     Options marked ... may be repeated.
     """
     from ortdiff.cli.console import progress_bar, show
+    from ortdiff.files import STANDARD_OUTPUT
     from ortdiff.report import terminal
-    from ortdiff.report.files import STANDARD_OUTPUT
     from ortdiff.workflows.api import destinations, run_and_report
     from ortdiff.workflows.config import resolve_options
 

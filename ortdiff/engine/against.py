@@ -28,9 +28,9 @@ from ortdiff.model.graph import Model, Node, Value, free_names
 from ortdiff.model.piece import is_constant
 from ortdiff.model.slicing import last_uses
 from ortdiff.report.data import Finding, TensorReport
-from ortdiff.report.text import figure
 from ortdiff.targets.base import Target
 from ortdiff.targets.reference import CannotRun, Reference
+from ortdiff.text import figure
 
 _CLAMPED_MASK = -9.9e3  # converters clamp mask constants to -1e4 or to float16's lowest value
 _COSTLIEST = 5

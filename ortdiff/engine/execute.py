@@ -5,11 +5,11 @@ from itertools import groupby
 from typing import TypeAlias
 
 from ortdiff.errors import OrtdiffError
+from ortdiff.findings import Placement
 from ortdiff.model import control
 from ortdiff.model.graph import Graph, Model, Node, Value, free_names
 from ortdiff.model.piece import cut, is_constant
 from ortdiff.model.slicing import last_uses
-from ortdiff.report.data import Placement
 from ortdiff.targets.base import Target
 from ortdiff.targets.reference import Reference
 
@@ -72,7 +72,7 @@ def run_on_target(
 ) -> dict[str, Value]:
     """As users would run it: a runtime gets the nodes whole, and optimises them. Raises `TargetFailed`."""
     values = {**model.constants, **feeds}
-    if target.is_runtime:
+    if target.capabilities.is_runtime:
         _run_piece(model, target, nodes, values, wanted, as_shipped=True)
     else:
         run_unoptimised(model, target, nodes, values, wanted)

@@ -18,8 +18,9 @@ from ortdiff.analysis.verdict import LocalVerdict, judge_locally
 from ortdiff.analysis.wgsl import precision_of
 from ortdiff.engine.execute import Values, inputs_of, outputs_of
 from ortdiff.engine.ledger import Ledger, gravest
+from ortdiff.findings import Placement
 from ortdiff.model.graph import Graph, Model, Node, Value
-from ortdiff.report.data import Finding, NodeReport, Placement, Verdict, severity
+from ortdiff.report.data import Finding, NodeReport, Verdict, severity
 from ortdiff.targets.reference import CannotRun, Reference, run_by_the_book
 
 Examine: TypeAlias = Callable[[Trail], tuple[list[Value], LocalVerdict]]

@@ -21,8 +21,8 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.model.graph import Node, Value
 from ortdiff.model.slicing import ancestors
 from ortdiff.report.data import Finding, TensorReport, severity
-from ortdiff.report.text import figure
 from ortdiff.targets.reference import is_exotic
+from ortdiff.text import figure
 
 _FEW = 3
 _CHAOTIC_FIX = "gate such a model with --allow output, or against a --baseline; a wrong kernel still fails"
@@ -31,7 +31,7 @@ _CHAOTIC_FIX = "gate such a model with --allow output, or against a --baseline; 
 def judge_outputs(walk: Walk) -> None:
     model, ledger, names = walk.model, walk.ledger, walk.model.graph.outputs
     shipped, localiser = {name: walk.actual[name] for name in names}, None
-    if walk.target.is_runtime or walk.healed:
+    if walk.target.capabilities.is_runtime or walk.healed:
         _refuse_exotic_ends(walk)
         walk.target.reset()
         try:
@@ -39,7 +39,7 @@ def judge_outputs(walk: Walk) -> None:
         except TargetFailed as failure:
             _explain_failure(walk, str(failure))
             return
-        unexplained = walk.target.is_runtime and not walk.defects
+        unexplained = walk.target.capabilities.is_runtime and not walk.defects
         if unexplained and any(_stands_out(walk, name, shipped[name]) for name in names):
             localiser = Localiser(walk)
             localiser.explain_outputs(shipped, walk.actual)
@@ -67,7 +67,9 @@ def _refuse_exotic_ends(walk: Walk) -> None:
     ends = {**walk.feeds, **{name: walk.expected[name] for name in walk.model.graph.outputs}}
     for name, value in ends.items():
         is_tensor = isinstance(value, np.ndarray)
-        if (walk.target.is_runtime and is_exotic(value)) or not (is_tensor or walk.target.takes_sequences):
+        if (walk.target.capabilities.is_runtime and is_exotic(value)) or not (
+            is_tensor or walk.target.capabilities.takes_sequences
+        ):
             what = value.dtype if is_tensor else "no tensor"
             raise OrtdiffError(f"{name!r} is {what}, so it cannot be passed to or from {walk.target.name}")
 
@@ -83,7 +85,7 @@ def _stands_out(walk: Walk, name: str, shipped: Value) -> bool:
 
 
 def _explain_failure(walk: Walk, error: str) -> None:
-    if walk.target.is_runtime and not walk.healed and not walk.defects:
+    if walk.target.capabilities.is_runtime and not walk.healed and not walk.defects:
         Localiser(walk).explain_failure(error)
     causes = [name for finding in walk.ledger.findings if finding.kind == "fault" for name in finding.nodes]
     message = f"the untouched model gives no outputs on the target: {brief(error)}"

@@ -13,9 +13,10 @@ from ortdiff.engine.failures import brief
 from ortdiff.engine.randoms import Randoms
 from ortdiff.engine.stretch import Rounding, Stretches
 from ortdiff.errors import OrtdiffError
+from ortdiff.findings import Placement
 from ortdiff.model.graph import Model, Node, Value
 from ortdiff.model.slicing import with_overrides, without
-from ortdiff.report.data import Finding, Placement
+from ortdiff.report.data import Finding
 from ortdiff.targets.base import Target
 from ortdiff.targets.reference import Reference
 

@@ -7,7 +7,7 @@ from ortdiff.analysis import fp16, ops
 from ortdiff.engine.ledger import Ledger
 from ortdiff.errors import OrtdiffError
 from ortdiff.report.data import KINDS, Finding, NodeReport, severity
-from ortdiff.report.text import counted, figure, listed
+from ortdiff.text import counted, figure, listed
 
 
 def conclude(ledger: Ledger, *, report_drift: bool) -> tuple[list[NodeReport], list[Finding]]:

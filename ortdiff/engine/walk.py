@@ -90,7 +90,7 @@ class Walk:
 
     def _stays_on_cpu(self, node: Node) -> bool:
         """A runtime's GPU side holds tensors of plain numbers only."""
-        return self.target.is_runtime and not all(
+        return self.target.capabilities.is_runtime and not all(
             isinstance(value := self.expected[name], np.ndarray)
             and ((value.dtype.kind in "biuf" and not is_exotic(value)) or name in self.model.constants)
             for name in (*node.reads, *node.writes)
@@ -108,7 +108,7 @@ class Walk:
                 continue
             else:
                 placement = outcome.placement.get(node.index, "cpu")
-                if self.target.is_runtime and (placement == "cpu" or self.target.is_cpu):
+                if self.target.capabilities.is_runtime and (placement == "cpu" or self.target.capabilities.is_cpu):
                     if self._carries_float32(made_on_cpu.intersection(node.reads)):
                         self._slice_nodes = position
                         return position

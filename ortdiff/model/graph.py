@@ -15,7 +15,7 @@ import onnx
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
-Value: TypeAlias = Any  # an Array; a list for a sequence; None for an empty optional or an omitted input
+Value: TypeAlias = Array | list[Array] | None  # a tensor, a sequence, or an empty optional or omitted input
 
 
 @dataclass(eq=False)
@@ -90,6 +90,13 @@ class Model:
     @cached_property
     def producers(self) -> dict[str, Node]:
         return {name: node for node in self.graph.all_nodes() for name in node.writes}
+
+
+def tensor(value: Value) -> Array:
+    """For a value that the op's definition makes a tensor."""
+    if not isinstance(value, np.ndarray):
+        raise TypeError(f"expected a tensor, not {type(value).__name__}")
+    return value
 
 
 def free_names(nodes: Iterable[Node], wanted: Iterable[str] = ()) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from rich.segment import Segment
 
 from ortdiff.report.lines import BOLD, DIM, GREEN, YELLOW, Line, paragraph
-from ortdiff.report.text import plain
+from ortdiff.text import plain
 
 
 @dataclass(frozen=True)

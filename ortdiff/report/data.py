@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, get_args
 
-Placement: TypeAlias = Literal["target", "cpu", "host"]
+from ortdiff.findings import Placement
+
 Kind: TypeAlias = Literal["fault", "boundary", "output", "unchecked", "drift", "amplifier", "reference", "hazard"]
 Verdict: TypeAlias = Kind | Literal["inherited", "inconclusive", "ok"]
 

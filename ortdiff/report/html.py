@@ -7,7 +7,7 @@ import jinja2
 
 from ortdiff.report import drilldown, summary
 from ortdiff.report.data import Finding, NodeReport, Report, severity
-from ortdiff.report.text import figure, plain, prose, shape_text
+from ortdiff.text import figure, plain, prose, shape_text
 
 MAX_NODES_OF_FINDING = 12
 

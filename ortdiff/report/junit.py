@@ -5,7 +5,7 @@ from xml.etree import ElementTree as xml
 
 from ortdiff.report import summary
 from ortdiff.report.data import Report
-from ortdiff.report.text import plain
+from ortdiff.text import plain
 
 
 def render(report: Report) -> str:

@@ -8,7 +8,7 @@ from rich.segment import Segment
 from rich.style import Style
 
 from ortdiff.report.names import cells
-from ortdiff.report.text import prose
+from ortdiff.text import prose
 
 Line: TypeAlias = list[Segment]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from ortdiff.report import summary
 from ortdiff.report.data import Finding, Report, TensorReport
-from ortdiff.report.text import counted, plain, shape_text
+from ortdiff.text import counted, plain, shape_text
 
 MAX_FINDINGS, MAX_ROWS, MAX_NOTES = 12, 10, 20
 MAX_NAME, MAX_LINE, MAX_LINES = 150, 300, 10  # together these keep it under GitHub's 65,536 characters

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from rich.cells import cell_len
 
-from ortdiff.report.text import plain
+from ortdiff.text import plain
 
 WINDOWS = 3  # stretches of a name that may be kept besides its end
 

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from ortdiff.report.data import KINDS, Finding, Kind, NodeReport, Placement, Report, TensorReport, severity
-from ortdiff.report.text import counted, figure, name_matches, plain, prose
+from ortdiff.findings import Placement
+from ortdiff.report.data import KINDS, Finding, Kind, NodeReport, Report, TensorReport, severity
+from ortdiff.text import counted, figure, name_matches, plain, prose
 
 VERDICTS = (*KINDS, "inconclusive", "inherited", "ok")
 PLACES: dict[Placement, str] = {"target": "on the target", "cpu": "on the CPU", "host": "on the host"}

@@ -8,7 +8,7 @@ from ortdiff.report import summary
 from ortdiff.report.data import NodeReport, Report, TensorReport
 from ortdiff.report.lines import DIM, VERDICT_STYLES, Line, fitted
 from ortdiff.report.names import cells, short_names
-from ortdiff.report.text import plain, shape_text
+from ortdiff.text import plain, shape_text
 
 FIGURES = ("atol", "rtol", "avg", "median")
 FIGURE_WIDTH = 7

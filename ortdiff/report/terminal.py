@@ -13,7 +13,7 @@ from ortdiff.report.data import Finding, Report, severity
 from ortdiff.report.lines import BOLD, DIM, GREEN, RED, VERDICT_STYLES, YELLOW, Line, indent, paragraph
 from ortdiff.report.names import short_names
 from ortdiff.report.table import node_table
-from ortdiff.report.text import counted, figure, name_matches, plain, shape_text
+from ortdiff.text import counted, figure, name_matches, plain, shape_text
 
 MAX_LINES = 50
 NOTE_LINES = 10

@@ -4,7 +4,7 @@ import dataclasses
 from typing import TYPE_CHECKING
 
 from ortdiff.errors import OrtdiffError
-from ortdiff.report.text import closest
+from ortdiff.text import closest
 
 if TYPE_CHECKING:
     from ortdiff.targets.base import Target, TargetSettings

@@ -1,14 +1,16 @@
 """What every target offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from ortdiff.model.graph import Value
+from ortdiff.findings import Placement
+from ortdiff.model.graph import Model, Value
 from ortdiff.model.piece import Piece
-from ortdiff.report.data import Placement
+from ortdiff.targets.jobs import Level
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,8 @@ class TargetSettings:
     arithmetic: Literal["low", "high"] | None = None
     kernels: tuple[Path, ...] = ()
     provider_options: Mapping[str, str] = field(default_factory=dict)
-    optimization: Literal["disabled", "basic", "extended", "all"] = "all"  # of a piece that runs as shipped
+    optimization: Level = "all"  # of a piece that runs as shipped
+    session_options: Mapping[str, str] = field(default_factory=dict)  # of a piece that runs as shipped
     browser: str | None = None  # an executable
     serve: int | None = None  # print the page's URL on this port (0: any) and wait for a browser to open it
     timeout: float = 300.0  # seconds for one piece, after which the target counts as hung
@@ -33,18 +36,81 @@ class Outcome:
     failed_node: int | None = None  # its index, where the target is sure
 
 
+@dataclass(frozen=True)
+class Capabilities:
+    """What a kind of target is, known before it has started."""
+
+    is_runtime: bool = True  # something that users ship: it optimises, runs control flow and may fall back to the CPU
+    takes_sequences: bool = True  # as a model's inputs and outputs
+    is_cpu: bool = False  # its own kernels are ONNX Runtime's CPU kernels
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why a runtime does not load a model's file as it is."""
+
+    cause: Literal["ir-version", "opset", "node-names", "other"]
+    reason: str  # the runtime's own words
+    stated: int | None = None  # the file's IR version or opset
+    highest: int | None = None  # the newest that the runtime takes
+
+
+class Session:
+    """A piece that has been opened once and runs many times, as in an application."""
+
+    def __init__(self, target: "Target", piece: Piece) -> None:
+        self._target, self._piece = target, piece
+
+    def run(self, feeds: Mapping[str, Value]) -> Outcome:
+        return self._target.run(self._piece, feeds)
+
+    def close(self) -> None:
+        """Let go of what the target holds for it."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
 class Target(ABC):
     """Runs pieces. A target that cannot start raises `OrtdiffError`; a piece that fails is an `Outcome`."""
 
     name: str  # as given to --target
     description: str  # runtime, version and adapter, in a few words
-    is_runtime: bool = True  # something that users ship: it optimises, runs control flow and may fall back to the CPU
-    takes_sequences: bool = True  # as a model's inputs and outputs
-    is_cpu: bool = False  # its own kernels are ONNX Runtime's CPU kernels
+    settings: TargetSettings
+    capabilities = Capabilities()
 
     @abstractmethod
     def run(self, piece: Piece, feeds: Mapping[str, Value]) -> Outcome:
         """Feeds are C-contiguous and must not be changed. Only pieces run as shipped hold If, Loop or Scan."""
+
+    def open(self, piece: Piece) -> Session:
+        """For a piece that is to run on one set of feeds after another."""
+        return Session(self, piece)
+
+    def refusal(self, model: Model) -> Refusal | None:
+        """Whether the target would refuse the model's own file, which it is never given."""
+        return None
+
+    def has_option(self, name: str) -> bool:
+        """Whether the provider is known to take this option."""
+        return False
+
+    def recipe(self) -> dict[str, Any] | None:
+        """What a program other than ortdiff needs to know to reach this target, as JSON."""
+        return None
+
+    def loadable(self, piece: Piece) -> Piece:
+        """The piece under an opset that this target knows, as far as that has been found out and can be done."""
+        return piece
+
+    @contextmanager
+    def configured(self, settings: TargetSettings) -> Iterator[None]:
+        """Run afresh, and with another optimisation level or other provider options, for a while."""
+        self.reset()
+        yield
 
     def notes(self) -> list[str]:
         """What the report should say about the runs so far, a sentence each."""

@@ -6,17 +6,17 @@ from typing import Any
 import onnxruntime as ort
 
 from ortdiff.errors import OrtdiffError
+from ortdiff.findings import Placement
 from ortdiff.model.graph import Value
 from ortdiff.model.piece import Piece
-from ortdiff.report.data import Placement
-from ortdiff.targets.base import TargetSettings
+from ortdiff.targets.base import Capabilities, TargetSettings
 from ortdiff.targets.jobs import Job, Reply
 from ortdiff.targets.provider import CPU, Provider
 from ortdiff.targets.runtime import RuntimeTarget
 
 
 class CpuTarget(RuntimeTarget):
-    is_cpu = True
+    capabilities = Capabilities(is_cpu=True)
 
     def __init__(self, settings: TargetSettings) -> None:
         if settings.provider_options:

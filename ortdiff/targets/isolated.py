@@ -11,13 +11,13 @@ from typing import Any
 import onnxruntime as ort
 
 from ortdiff.errors import OrtdiffError
-from ortdiff.report.text import closest
 from ortdiff.targets.background import in_background
 from ortdiff.targets.base import TargetSettings
 from ortdiff.targets.child import Child, ChildLost
 from ortdiff.targets.jobs import Job, Reply
 from ortdiff.targets.provider import Provider
 from ortdiff.targets.runtime import START_SECONDS, RuntimeTarget, idle_model, tidy
+from ortdiff.text import closest
 
 _DEVICE_TROUBLE = re.compile(r"WebGPU device (?:error|lost) ?\(.*?(?=\n\S*\d{4}-\d\d-\d\d |\Z)", re.DOTALL)
 

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
     from ortdiff.model.graph import Array, Value
 
-Level: TypeAlias = Literal["disabled", "basic", "extended", "all"]
+Level: TypeAlias = Literal["disabled", "basic", "extended", "layout", "all"]
 
 
 @dataclass

@@ -11,13 +11,13 @@ from typing import Any
 import onnxruntime as ort
 
 from ortdiff.errors import OrtdiffError
-from ortdiff.report.text import closest
 from ortdiff.targets.base import TargetSettings
 from ortdiff.targets.child import ChildLost
 from ortdiff.targets.dawn import Adapter, AdapterSurvey, WebGpuProvider
 from ortdiff.targets.isolated import IsolatedTarget
 from ortdiff.targets.runtime import NO_F16
 from ortdiff.targets.web.browser import swiftshader_manifest
+from ortdiff.text import closest
 
 _PACKAGE = "onnxruntime-ep-webgpu"
 _ADAPTER_OPTIONS = {"adapterIndex", "powerPreference", "dawnBackendType"}

@@ -7,8 +7,8 @@ node therefore runs under an alias that survives any prefix or suffix, and that 
 import re
 from collections.abc import Sequence
 
+from ortdiff.findings import Placement
 from ortdiff.model.graph import Node
-from ortdiff.report.data import Placement
 from ortdiff.targets.jobs import Assignment
 
 _ALIAS = re.compile(r"ortdiff(\d+)node(?:_token_\d+)*")

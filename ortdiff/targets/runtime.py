@@ -13,11 +13,11 @@ import numpy as np
 import onnx
 
 from ortdiff.errors import OrtdiffError
+from ortdiff.findings import Placement
 from ortdiff.model.export import to_onnx, to_onnx_and_weights
 from ortdiff.model.graph import Node, Value
 from ortdiff.model.opsets import lowered
 from ortdiff.model.piece import Piece
-from ortdiff.report.data import Placement
 from ortdiff.targets.base import Outcome, Target, TargetSettings
 from ortdiff.targets.jobs import Job, Reply
 from ortdiff.targets.placement import alias, place, with_own_names

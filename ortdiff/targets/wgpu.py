@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from ortdiff.findings import Placement
 from ortdiff.model.graph import Array, Node, Value
 from ortdiff.model.piece import Piece
-from ortdiff.report.data import Placement
-from ortdiff.targets.base import Outcome, Target, TargetSettings
+from ortdiff.targets.base import Capabilities, Outcome, Target, TargetSettings
 from ortdiff.webgpu.adapters import choose_adapter
 from ortdiff.webgpu.context import Context
 from ortdiff.webgpu.device import open_device
@@ -24,9 +24,10 @@ class WgpuTarget(Target):
     """With `fallback`, a node that has no kernel runs on the CPU; without, it is an error."""
 
     name = "wgpu"
-    is_runtime = False
+    capabilities = Capabilities(is_runtime=False)
 
     def __init__(self, settings: TargetSettings, fallback: bool = True) -> None:
+        self.settings = settings
         self._custom = load_kernels(settings.kernels)
         self.adapter = choose_adapter(settings.adapter)
         self.description = str(self.adapter)

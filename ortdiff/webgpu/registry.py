@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import onnx
 
 from ortdiff.errors import OrtdiffError
-from ortdiff.report.text import closest
+from ortdiff.text import closest
 from ortdiff.webgpu import ops
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ortdiff.findings import Placement
 from ortdiff.model.graph import Node, Value
-from ortdiff.report.data import Placement
 from ortdiff.webgpu.context import current
 from ortdiff.webgpu.dtypes import is_exact, require
 from ortdiff.webgpu.elementwise import round_half

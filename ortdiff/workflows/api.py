@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from ortdiff import files
 from ortdiff.errors import OrtdiffError
 from ortdiff.model.graph import Model
 from ortdiff.model.inputs import Inputs, InputSource, load_inputs
 from ortdiff.model.inputs.save import save_inputs
 from ortdiff.model.load import ModelSource, load_model
-from ortdiff.report import FORMATS, files
+from ortdiff.report import FORMATS
 from ortdiff.report.data import Report
-from ortdiff.report.text import closest, name_matches
+from ortdiff.text import closest, name_matches
 from ortdiff.workflows.baseline import read_baseline
 from ortdiff.workflows.config import ConfigSource, resolve_options
 from ortdiff.workflows.gate import apply_gate

@@ -7,7 +7,7 @@ from typing import Any
 from ortdiff.errors import OrtdiffError
 from ortdiff.model.inputs.sources import read_json
 from ortdiff.report.data import FORMAT, Finding, NodeReport, Report, TensorReport
-from ortdiff.report.text import counted, figure, listed
+from ortdiff.text import counted, figure, listed
 
 CLEARLY_WORSE = 2.0  # times the earlier error; rounding alone moves a figure by less from one machine to the next
 

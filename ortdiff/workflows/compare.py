@@ -50,7 +50,7 @@ def run_comparison(
                 shipments.append(Shipment.of(walk))
         nodes, findings = conclude(ledger, report_drift=options.has_tolerances or "drift" in options.fail_on)
         notes = [*ledger.notes, *target.notes()]
-        if target.is_runtime:
+        if target.capabilities.is_runtime:
             add_second_opinions(ledger.evidence, target)
         if options.workaround and isinstance(target, RuntimeTarget):
             add_workaround(ledger, shipments, target)

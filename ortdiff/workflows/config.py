@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from ortdiff.errors import OrtdiffError
+from ortdiff.files import STANDARD_OUTPUT
 from ortdiff.model.inputs.sources import split_source
-from ortdiff.report.files import STANDARD_OUTPUT
 from ortdiff.workflows.options import Options
 from ortdiff.workflows.values import convert
 
@@ -41,7 +41,7 @@ def _merged(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
         merged[key] = (*kept, *given.get(key, ()))
     for key in ("tolerances", "waivers"):
         merged[key] = stored.get(key, ()) + given.get(key, ())
-    for key in ("dims", "provider_options"):
+    for key in ("dims", "provider_options", "session_options"):
         merged[key] = stored.get(key, {}) | given.get(key, {})
     return merged
 
@@ -97,8 +97,8 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         key: folder / value if isinstance(value, Path) and value != STANDARD_OUTPUT else value
         for key, value in values.items()
     }
-    if "kernels" in values:
-        values["kernels"] = tuple(folder / path for path in values["kernels"])
+    for key in values.keys() & {"kernels", "image", "audio"}:
+        values[key] = tuple(folder / path for path in values[key])
     if "against" in values:
         values["against"] = folder / str(values["against"])
     if "inputs" in values:

@@ -9,8 +9,8 @@ from ortdiff import __version__
 from ortdiff.errors import OrtdiffError
 from ortdiff.model.graph import Array
 from ortdiff.report.checkup import Check, Checkup
-from ortdiff.report.text import figure
 from ortdiff.targets.availability import runtime_availability
+from ortdiff.text import figure
 from ortdiff.webgpu import Tensor, elementwise
 from ortdiff.webgpu.adapters import Adapter, choose_adapter, list_adapters
 from ortdiff.webgpu.context import Context

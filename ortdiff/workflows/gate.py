@@ -4,7 +4,7 @@ Waivers and the baseline work node by node: a finding is excused only when every
 """
 
 from ortdiff.report.data import Finding, Kind, NodeReport, Report
-from ortdiff.report.text import closest, listed
+from ortdiff.text import closest, listed
 from ortdiff.workflows.baseline import Baseline
 from ortdiff.workflows.options import Options, Rule, Waiver
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from ortdiff.report.data import Kind
-from ortdiff.report.text import name_matches
+from ortdiff.text import name_matches
 
 if TYPE_CHECKING:
     from ortdiff.model.load import ModelSource
@@ -57,12 +57,16 @@ class Options:
     seed: int = 0
     dims: dict[str, int] = field(default_factory=dict)
     save_inputs: Path | None = None
+    text: tuple[str, ...] = ()
+    image: tuple[Path, ...] = ()
+    audio: tuple[Path, ...] = ()
 
     adapter: str | None = None
     arithmetic: Literal["low", "high"] | None = None
     kernels: tuple[Path, ...] = ()
     provider_options: dict[str, str] = field(default_factory=dict)
-    optimization: Literal["disabled", "basic", "extended", "all"] = "all"
+    session_options: dict[str, str] = field(default_factory=dict)
+    optimization: Literal["disabled", "basic", "extended", "layout", "all"] = "all"
     browser: str | None = None
     serve: int | None = None
     timeout: float = 300.0
@@ -109,6 +113,7 @@ class Options:
             arithmetic=self.arithmetic,
             kernels=self.kernels,
             provider_options=self.provider_options,
+            session_options=self.session_options,
             optimization=self.optimization,
             browser=self.browser,
             serve=self.serve,

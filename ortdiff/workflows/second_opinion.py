@@ -34,4 +34,6 @@ def _opinion(case: Evidence, own: Target, runtime: Target) -> str:
         return "none, since ortdiff has no kernel of its own for this"
     opinion = f"ortdiff's own kernel is right on the same inputs ({own.description}): a bug in the runtime"
     same_adapter = own.description.rpartition(",")[0] in runtime.description
-    return opinion if same_adapter or runtime.is_cpu else f"{opinion}, or else in the driver that it ran on"
+    return (
+        opinion if same_adapter or runtime.capabilities.is_cpu else f"{opinion}, or else in the driver that it ran on"
+    )

@@ -10,12 +10,18 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.report import FORMATS
 from ortdiff.report.data import KINDS
 from ortdiff.report.summary import SORT_KEYS
-from ortdiff.report.text import closest
+from ortdiff.text import closest
 from ortdiff.workflows.options import Tolerance, Waiver
 
 Converter: TypeAlias = Callable[[Any], Any]
 
-SINGULARS = {"dim": "dims", "provider_option": "provider_options", "tolerance": "tolerances", "waiver": "waivers"}
+SINGULARS = {
+    "dim": "dims",
+    "provider_option": "provider_options",
+    "session_option": "session_options",
+    "tolerance": "tolerances",
+    "waiver": "waivers",
+}
 
 
 def convert(values: Mapping[str, Any], converters: Mapping[str, Converter] | None = None) -> dict[str, Any]:
@@ -140,14 +146,14 @@ OPTIONS: dict[str, Converter] = {
     **dict.fromkeys(("repro", "save_inputs", "baseline", *FORMATS), _path),
     **dict.fromkeys(("atol", "rtol"), _number(float)),
     **dict.fromkeys(("fail_on", "allow"), _kinds),
-    **dict.fromkeys(("node", "filter"), _several(_text)),
+    **dict.fromkeys(("node", "filter", "text"), _several(_text)),
     **dict.fromkeys(("inputs", "against"), lambda value: value),  # checked where they are loaded
     "seed": _number(int),
     "dims": _table(_number(int), _comma_separated),
     "arithmetic": _choice(("low", "high")),
-    "kernels": _several(_path),
-    "provider_options": _table(_provider_value, _several(_text)),
-    "optimization": _choice(("disabled", "basic", "extended", "all")),
+    **dict.fromkeys(("kernels", "image", "audio"), _several(_path)),
+    **dict.fromkeys(("provider_options", "session_options"), _table(_provider_value, _several(_text))),
+    "optimization": _choice(("disabled", "basic", "extended", "layout", "all")),
     "serve": _number(int, 0, 65535),
     "timeout": _number(float, 0.001),
     "tolerances": _several(_tolerance),

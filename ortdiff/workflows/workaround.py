@@ -16,10 +16,10 @@ from ortdiff.engine.ledger import Ledger
 from ortdiff.engine.walk import Walk
 from ortdiff.model.graph import Model, Node, Value
 from ortdiff.report.data import TensorReport, severity
-from ortdiff.report.text import figure
 from ortdiff.targets.base import TargetSettings
 from ortdiff.targets.jobs import Level
 from ortdiff.targets.runtime import FORCE_CPU, RuntimeTarget
+from ortdiff.text import figure
 
 SECONDS = 60  # after which no further candidate is started
 _WORTH_TELLING = 10  # times smaller an error, where no candidate repairs the outputs

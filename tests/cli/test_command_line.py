@@ -12,8 +12,7 @@ import onnx
 import pytest
 
 import ortdiff
-from ortdiff import cli
-from ortdiff.report import files
+from ortdiff import cli, files
 from ortdiff.workflows import compare as engine
 from tests.models import model, node, normal
 

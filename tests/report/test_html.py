@@ -7,7 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 from ortdiff.analysis.detail import describe
 from ortdiff.model.graph import Node
 from ortdiff.report import html
-from ortdiff.report.text import plain
+from ortdiff.text import plain
 from tests.models import normal
 from tests.reports import HOSTILE_NAMES, finding, hostile_report, report, row
 

@@ -13,7 +13,7 @@ from ortdiff.report import json_report, junit, markdown, terminal
 from ortdiff.report.data import KINDS
 from ortdiff.report.lines import unstyled
 from ortdiff.report.names import short_names
-from ortdiff.report.text import figure, plain
+from ortdiff.text import figure, plain
 from tests.reports import HOSTILE_NAMES, finding, hostile_report, report, row
 
 

@@ -15,7 +15,7 @@ from ortdiff.model.inputs.conform import conform
 from ortdiff.model.inputs.declared import Declared, declared_inputs
 from ortdiff.model.inputs.generate import Generator
 from ortdiff.model.inputs.sources import FORMS, Entry, read_source, split_source
-from ortdiff.report.text import closest, listed
+from ortdiff.text import closest, listed
 
 OneSource: TypeAlias = str | os.PathLike[str] | Array | Mapping[str, Any]
 InputSource: TypeAlias = OneSource | Sequence[OneSource] | None

@@ -11,7 +11,7 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.model.graph import Array, Value
 from ortdiff.model.inputs.declared import Declared, check_size
 from ortdiff.model.inputs.sources import Entry, Message
-from ortdiff.report.text import shape_text
+from ortdiff.text import shape_text
 
 
 def conform(entry: Entry, declared: Declared) -> Value:

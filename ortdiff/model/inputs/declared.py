@@ -10,7 +10,7 @@ import onnx
 
 from ortdiff.errors import OrtdiffError
 from ortdiff.model.graph import Model
-from ortdiff.report.text import shape_text
+from ortdiff.text import shape_text
 
 MAX_ELEMENTS = 2**28
 

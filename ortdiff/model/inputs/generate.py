@@ -13,7 +13,7 @@ from ortdiff.model.graph import Array, Model, Value
 from ortdiff.model.inputs.declared import Declared, check_size
 from ortdiff.model.inputs.sizes import Sizes, free_dimensions
 from ortdiff.model.inputs.usage import Usage
-from ortdiff.report.text import closest, listed, shape_text
+from ortdiff.text import closest, listed, shape_text
 
 SEQUENCE_LENGTH = 3  # of an input that is a sequence of tensors
 SAMPLE_RATE = 16_000

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.lib import format as npy
 from onnx import numpy_helper
 
+from ortdiff import files
 from ortdiff.errors import OrtdiffError
 from ortdiff.model.graph import Value
-from ortdiff.report import files
 
 
 def save_inputs(sets: list[dict[str, Value]], path: Path) -> None:

@@ -18,7 +18,7 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.model.graph import Array, Value
 from ortdiff.model.inputs.declared import Declared, check_size
 from ortdiff.model.weights import refuse_lfs_pointer
-from ortdiff.report.text import closest
+from ortdiff.text import closest
 
 FORMS = "x.npy, NAME=x.npy, .npz, .json, .pb or a test-data folder"
 

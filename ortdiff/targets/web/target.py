@@ -15,7 +15,7 @@ import onnx
 from ortdiff.errors import OrtdiffError
 from ortdiff.model.graph import Array
 from ortdiff.targets.background import in_background
-from ortdiff.targets.base import TargetSettings
+from ortdiff.targets.base import Capabilities, TargetSettings
 from ortdiff.targets.jobs import Assignment, Job, Reply
 from ortdiff.targets.runtime import FORCE_CPU, NO_F16, START_SECONDS, RuntimeTarget, idle_model
 from ortdiff.targets.web import wire
@@ -33,7 +33,7 @@ class _NoAdapter(OrtdiffError):
 
 
 class WebTarget(RuntimeTarget):
-    takes_sequences = False
+    capabilities = Capabilities(takes_sequences=False)
 
     def __init__(self, name: str, settings: TargetSettings) -> None:
         super().__init__(name, settings)
