@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from ortdiff.errors import OrtdiffError
-from ortdiff.model.graph import Graph, Node, Value
+from ortdiff.model.graph import Array, Graph, Node, Value, tensor
 
 Declared: TypeAlias = Mapping[str, onnx.ValueInfoProto]
 Control: TypeAlias = Generator[tuple[Graph, list[Value]], list[Value], list[Value]]
@@ -36,15 +36,15 @@ def drive(control: Control, run_graph: Callable[[Graph, list[Value]], list[Value
 
 
 def _if(node: Node, inputs: Sequence[Value], declared: Declared) -> Control:
-    return (yield node.subgraphs["then_branch" if inputs[0].item() else "else_branch"], [])
+    return (yield node.subgraphs["then_branch" if tensor(inputs[0]).item() else "else_branch"], [])
 
 
 def _loop(node: Node, inputs: Sequence[Value], declared: Declared) -> Control:
     body = node.subgraphs["body"]
     trips, condition, *state = inputs
-    going = np.array(True) if condition is None else condition
+    going: Value = np.array(True) if condition is None else condition
     collected: list[list[Value]] = []
-    while going.item() and (trips is None or len(collected) < trips.item()):
+    while tensor(going).item() and (trips is None or len(collected) < tensor(trips).item()):
         if len(collected) == MAX_ITERATIONS:
             raise OrtdiffError(f"Loop {node.name!r} runs beyond the limit of {MAX_ITERATIONS:,} iterations")
         going, *results = yield body, [np.array(len(collected), np.int64), going, *state]
@@ -62,14 +62,14 @@ def _scan(node: Node, inputs: Sequence[Value], declared: Declared) -> Control:
 
     state, scanned = list(inputs[:-scanned_count]), []
     for i, value in enumerate(inputs[-scanned_count:]):
-        steps = np.moveaxis(value, setting("scan_input_axes", i), 0)
+        steps = np.moveaxis(tensor(value), setting("scan_input_axes", i), 0)
         scanned.append(steps[::-1] if setting("scan_input_directions", i) else steps)
     collected = []
     for step in range(len(scanned[0])):
         results = yield body, [*state, *(np.array(steps[step], order="C") for steps in scanned)]
         state, extra = results[: len(state)], results[len(state) :]
         collected.append(extra)
-    outputs = []
+    outputs: list[Value] = []
     for i, name in enumerate(body.outputs[len(state) :]):
         rows = collected[::-1] if setting("scan_output_directions", i) else collected
         stacked = _stack([row[i] for row in rows], declared.get(name))
@@ -77,9 +77,9 @@ def _scan(node: Node, inputs: Sequence[Value], declared: Declared) -> Control:
     return state + outputs
 
 
-def _stack(steps: list[Value], declared: onnx.ValueInfoProto | None) -> Value:
+def _stack(steps: list[Value], declared: onnx.ValueInfoProto | None) -> Array:
     if steps:
-        return np.stack(steps)
+        return np.stack([tensor(step) for step in steps])
     stated = (declared or onnx.ValueInfoProto()).type.tensor_type
     dtype = onnx.helper.tensor_dtype_to_np_dtype(stated.elem_type or onnx.TensorProto.FLOAT)
     return np.empty((0, *(dim.dim_value for dim in stated.shape.dim)), dtype)

@@ -17,14 +17,19 @@ def to_onnx(piece: Piece, feeds: Mapping[str, Value]) -> onnx.ModelProto:
     return _model(piece, feeds, {})
 
 
-def to_onnx_and_weights(piece: Piece, feeds: Mapping[str, Value]) -> tuple[onnx.ModelProto, dict[str, Array]]:
-    """A model whose large initializers are marked external, and those arrays, uncopied."""
+def to_onnx_and_weights(
+    piece: Piece, feeds: Mapping[str, Value], *, fixed: bool = True
+) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    """A model whose large initializers are marked external, and those arrays, uncopied.
+
+    Unless `fixed`, an input that the file does not describe takes only its type and rank from the feed.
+    """
     weights = {
         name: array
         for name, array in piece.constants.items()
         if array.nbytes > INLINE_BYTES and array.dtype.isbuiltin == 1 and array.dtype.kind in "biuf"
     }
-    return _model(piece, feeds, weights), weights
+    return _model(piece, feeds, weights, fixed), weights
 
 
 def node_proto(node: Node, declared: Mapping[str, onnx.ValueInfoProto]) -> onnx.NodeProto:
@@ -46,13 +51,17 @@ def value_info(name: str, value: Value, *, shaped: bool = True) -> onnx.ValueInf
         dtype = value[0].dtype if value else np.dtype(np.float32)
         return helper.make_tensor_sequence_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), None)
     if value is None:
-        return helper.make_value_info(name, helper.make_optional_type_proto(value_info(name, np.float32(0)).type))
+        return helper.make_value_info(
+            name, helper.make_optional_type_proto(value_info(name, np.zeros((), np.float32)).type)
+        )
     return helper.make_tensor_value_info(
         name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape if shaped else None
     )
 
 
-def _model(piece: Piece, feeds: Mapping[str, Value], external: Mapping[str, Array]) -> onnx.ModelProto:
+def _model(
+    piece: Piece, feeds: Mapping[str, Value], external: Mapping[str, Array], fixed: bool = True
+) -> onnx.ModelProto:
     opsets = [helper.make_opsetid(domain, version) for domain, version in piece.opsets.items()]
     # The oldest IR version that can hold these opsets is the one that the most runtimes load.
     ir_version = max(7, helper.find_min_ir_version_for(opsets, ignore_unknown=True))
@@ -64,6 +73,9 @@ def _model(piece: Piece, feeds: Mapping[str, Value], external: Mapping[str, Arra
         is_tensor = isinstance(feeds[name], np.ndarray)
         stated = (declared if is_tensor else piece.declared).get(name)
         graph.input.append(stated or value_info(name, feeds[name]))
+        if not stated and not fixed:
+            for dim in graph.input[-1].type.tensor_type.shape.dim:
+                dim.Clear()
     graph.output.extend(_described(piece.wanted, declared))
     inner = {name for node in piece.nodes for name in node.writes}.difference(piece.wanted)
     graph.value_info.extend(info for name, info in declared.items() if name in inner)

@@ -77,6 +77,15 @@ class Graph:
             yield from node.inner_nodes()
 
 
+@dataclass(frozen=True)
+class Stated:
+    """What a runtime may refuse in the file, and a model that is rebuilt from the graph no longer shows."""
+
+    ir_version: int | None = None  # 0 where the file has none
+    opsets: Mapping[str, int] = field(default_factory=dict)  # those that no node uses too
+    repeated_names: tuple[str, ...] = ()  # that several nodes of one graph have
+
+
 @dataclass(eq=False)
 class Model:
     graph: Graph  # its inputs are those without an initializer
@@ -86,6 +95,7 @@ class Model:
     overridable: tuple[str, ...] = ()  # graph inputs that have an initializer as their default
     own_names: dict[str, str] = field(default_factory=dict)  # of the tensors that were renamed to be unique
     path: Path | None = None
+    stated: Stated = Stated()
 
     @cached_property
     def producers(self) -> dict[str, Node]:

@@ -8,7 +8,7 @@ import onnx
 
 from ortdiff.errors import OrtdiffError
 from ortdiff.model.export import node_proto, value_info
-from ortdiff.model.graph import Node, Value
+from ortdiff.model.graph import Array, Node, Value
 
 MAX_OUTPUT_ELEMENTS = 2**30
 
@@ -29,10 +29,10 @@ def check_output_size(node: Node, inputs: Sequence[Value]) -> None:
             )
 
 
-def _rough_bound(node: Node, arrays: list[Value]) -> float:
+def _rough_bound(node: Node, arrays: list[Array]) -> float:
     bound: float = math.prod(array.size for array in arrays)
     if node.op == "Range" and arrays[2]:
-        return abs((arrays[1].item() - arrays[0].item()) / arrays[2].item())  # type: ignore[no-any-return]
+        return abs(float((arrays[1].item() - arrays[0].item()) / arrays[2].item()))
     if node.op in _SIZED_BY_VALUES:
         for array in arrays if node.op == "ConstantOfShape" else arrays[1:]:
             if array.size <= _SMALL and array.dtype.kind in "if":
@@ -40,7 +40,7 @@ def _rough_bound(node: Node, arrays: list[Value]) -> float:
     return bound
 
 
-def _inferred_shapes(node: Node, arrays: dict[str, Value]) -> list[list[int]]:
+def _inferred_shapes(node: Node, arrays: dict[str, Array]) -> list[list[int]]:
     if node.domain or node.subgraphs or not onnx.defs.has(node.op, node.opset):
         return []
     types = {name: value_info(name, array).type for name, array in arrays.items()}

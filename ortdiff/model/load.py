@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from ortdiff.errors import OrtdiffError
 from ortdiff.model.functions import instantiate
-from ortdiff.model.graph import Graph, Model, Node
+from ortdiff.model.graph import Graph, Model, Node, Stated
 from ortdiff.model.weights import WeightReader, refuse_lfs_pointer
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | Model
@@ -78,6 +78,7 @@ class _Loader:
         self._weights = WeightReader(path.parent if path else None)
         self._tensor_names, self._node_names = _UniqueNames(), _UniqueNames()
         self._node_count = 0
+        self._repeated_names: list[str] = []
         self._sizes: dict[tuple[str, str, str], int] = {}
         imports = [opset for function in proto.functions for opset in function.opset_import] + [*proto.opset_import]
         opsets = {_domain(opset.domain): opset.version for opset in imports}
@@ -93,6 +94,8 @@ class _Loader:
         model.graph = Graph(graph.nodes, required, graph.outputs)
         used = {node.domain for node in graph.all_nodes()} | {""}
         model.opsets = {domain: version for domain, version in opsets.items() if domain in used}
+        stated_opsets = {_domain(opset.domain): opset.version for opset in proto.opset_import}
+        model.stated = Stated(proto.ir_version, stated_opsets, tuple(self._repeated_names))
 
     def _inlined_size(self, nodes: Iterable[onnx.NodeProto], depth: int) -> int:
         if depth > MAX_DEPTH:
@@ -115,6 +118,9 @@ class _Loader:
         for name, array in weights.items():
             self.model.constants[names.maps[0].get(name) or self._define(name, names)] = array
         nodes = self._nodes(proto.node, names, scope)
+        # A runtime turns Constant nodes into initializers before it looks at names.
+        uses = Counter(node.name for node in proto.node if node.name and node.op_type != "Constant")
+        self._repeated_names += [name for name, count in uses.items() if count > 1]
         for value in (*proto.value_info, *proto.output, *proto.input):
             if value.name in names.maps[0]:
                 self.model.declared[names[value.name]] = onnx.ValueInfoProto(name=names[value.name], type=value.type)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ortdiff.model.graph import Graph, Model, Node, Value
+from ortdiff.model.graph import Graph, Model, Node, Value, tensor
 from ortdiff.model.piece import cut, is_constant
 
 
@@ -54,5 +54,5 @@ def submodel(model: Model, nodes: Sequence[Node], outputs: Sequence[str]) -> Mod
 
 def with_overrides(model: Model, feeds: Mapping[str, Value]) -> Model:
     """The model with the fed values in place of the defaults that they override."""
-    overrides = {name: feeds[name] for name in model.overridable if name in feeds}
+    overrides = {name: tensor(feeds[name]) for name in model.overridable if name in feeds}
     return replace(model, constants=model.constants | overrides) if overrides else model

@@ -1,9 +1,9 @@
 """What every target offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -53,19 +53,45 @@ class Refusal:
     reason: str  # the runtime's own words
     stated: int | None = None  # the file's IR version or opset
     highest: int | None = None  # the newest that the runtime takes
+    domain: str = ""  # of the opset; empty for ai.onnx
+    name: str | None = None  # that several nodes have
 
 
 class Session:
-    """A piece that has been opened once and runs many times, as in an application."""
+    """A piece that has been opened once and runs many times, as in an application.
 
-    def __init__(self, target: "Target", piece: Piece) -> None:
-        self._target, self._piece = target, piece
+    `carried` maps some of its wanted outputs to inputs, as for a KV cache. Each such output stays with the target,
+    and is that input in later runs unless the caller feeds it. Here it stays on the host.
+    """
 
-    def run(self, feeds: Mapping[str, Value]) -> Outcome:
-        return self._target.run(self._piece, feeds)
+    def __init__(self, target: "Target", piece: Piece, carried: Mapping[str, str] | None = None) -> None:
+        self._target, self._piece, self._carried = target, piece, dict(carried or {})
+        self._held: dict[str, Value] = {}
+
+    def run(
+        self, feeds: Mapping[str, Value], wanted: Sequence[str] | None = None, *, carry: Collection[str] | None = None
+    ) -> Outcome:
+        """Returns the `wanted` outputs, by default all but the carried ones.
+
+        `carry` names the carried outputs to keep from this run, by default all. For the others, the earlier ones stay.
+        """
+        if wanted is None:
+            wanted = [name for name in self._piece.wanted if name not in self._carried]
+        moves = self._carried if carry is None else {name: self._carried[name] for name in carry}
+        return self._run({name: feeds[name] for name in self._piece.inputs if name in feeds}, wanted, moves)
 
     def close(self) -> None:
         """Let go of what the target holds for it."""
+        self._held = {}
+
+    def _run(self, feeds: Mapping[str, Value], wanted: Sequence[str], moves: Mapping[str, str]) -> Outcome:
+        outcome = self._compute({**self._held, **feeds})
+        if not outcome.error:
+            self._held |= {input: outcome.tensors[output] for output, input in moves.items()}
+        return replace(outcome, tensors={name: outcome.tensors[name] for name in wanted if name in outcome.tensors})
+
+    def _compute(self, feeds: Mapping[str, Value]) -> Outcome:
+        return self._target.run(self._piece, feeds)
 
     def __enter__(self) -> Self:
         return self
@@ -86,13 +112,23 @@ class Target(ABC):
     def run(self, piece: Piece, feeds: Mapping[str, Value]) -> Outcome:
         """Feeds are C-contiguous and must not be changed. Only pieces run as shipped hold If, Loop or Scan."""
 
-    def open(self, piece: Piece) -> Session:
-        """For a piece that is to run on one set of feeds after another."""
-        return Session(self, piece)
+    def open(self, piece: Piece, carried: Mapping[str, str] | None = None) -> Session:
+        """For a piece that is to run on one set of feeds after another. A `reset` loses what it carries on a GPU."""
+        return Session(self, piece, carried)
+
+    def admit(self, model: Model) -> None:  # noqa: B027
+        """Before the first run: raises `OrtdiffError` if the settings name something that the model lacks."""
+
+    def require_exercised(self) -> None:  # noqa: B027
+        """After the last run: raises `OrtdiffError` if what the user asked to have checked never ran."""
+
+    def refusals(self, model: Model) -> list[Refusal]:
+        """Every reason for which the target would refuse the model's own file, which it is never given."""
+        return []
 
     def refusal(self, model: Model) -> Refusal | None:
-        """Whether the target would refuse the model's own file, which it is never given."""
-        return None
+        """The first of them."""
+        return next(iter(self.refusals(model)), None)
 
     def has_option(self, name: str) -> bool:
         """Whether the provider is known to take this option."""

@@ -61,7 +61,7 @@ class IsolatedTarget(RuntimeTarget):
         child = self._spawn(environment)
         try:
             child.create(factory)
-            child.call("start", idle_model().SerializeToString(), dict(self.settings.provider_options))
+            child.call("start", idle_model().SerializeToString(), self._provider_options())
         except OrtdiffError as error:
             logged = [line for line in child.take_log().splitlines() if re.search(r"\[E:|^Warning", line)]
             raise OrtdiffError(" ".join(tidy(" ".join([str(error), *logged[:2]])).split())) from None

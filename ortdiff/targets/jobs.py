@@ -12,16 +12,34 @@ if TYPE_CHECKING:
 Level: TypeAlias = Literal["disabled", "basic", "extended", "layout", "all"]
 
 
+@dataclass(frozen=True)
+class SessionOptions:
+    """What an application sets on its inference session."""
+
+    free_dimensions: Mapping[str, int] = field(default_factory=dict)  # freeDimensionOverrides
+    entries: Mapping[str, str] = field(default_factory=dict)  # configuration entries, by their dotted keys
+    # enableGraphCapture. Every feed and output then needs a buffer on the GPU that stays the same from run to run.
+    # Its runs all have the same shapes, want every output and carry none.
+    capture: bool = False
+
+
 @dataclass
 class Job:
-    model: "onnx.ModelProto | None"  # None runs the kept session again
+    """Open a session, or take a kept one, and run it once."""
+
+    model: "onnx.ModelProto | None"  # None takes the kept session
     weights: "Mapping[str, Array]" = field(default_factory=dict)  # the model's external initializers
-    feeds: "Mapping[str, Value]" = field(default_factory=dict)
-    wanted: Sequence[str] = ()  # with none, the model is only loaded
+    feeds: "Mapping[str, Value]" = field(default_factory=dict)  # the other inputs are what earlier jobs carried
+    wanted: Sequence[str] = ()  # the outputs to send back; with none wanted and none carried, nothing runs
     optimization: Level = "disabled"
-    as_shipped: bool = False
+    as_shipped: bool = False  # else buffers are not reused, and the reply says where each node was put
     provider_options: Mapping[str, str] = field(default_factory=dict)
-    session: int | None = None  # keep the session under this number, in place of the one that had it
+    session: int | None = None  # keep a new session under this number, unless the job fails
+    options: SessionOptions = field(default_factory=SessionOptions)  # read when the session opens
+    on_device: Sequence[str] = ()  # read when it opens: the outputs that stay on the GPU, as any job may carry them
+    # Output name to input name. Each stays with the session as that input, in place of the one carried before.
+    carry: Mapping[str, str] = field(default_factory=dict)
+    release: bool = False  # only let go of the kept session and of what it carried
 
 
 class Assignment(NamedTuple):

@@ -45,3 +45,19 @@ def place(nodes: Sequence[Node], assignments: Sequence[Assignment]) -> dict[int,
         elif not expanded_on_cpu and node.op not in stray_ops:
             placement[node.index] = "target"
     return placement
+
+
+def first_on_cpu(nodes: Sequence[Node], assignments: Sequence[Assignment]) -> Node | None:
+    """In an optimised graph, which lacks some nodes. Arithmetic on shapes comes last: it need not leave the CPU."""
+    on_cpu = [assignment for assignment in assignments if not assignment.on_target]
+    traced = {int(match[1]) for assignment in on_cpu if (match := _ALIAS.search(assignment.name))}
+    placement = place(nodes, assignments)
+    found = [node for node in nodes if node.index in traced]
+    found = found or [node for node in nodes if placement.get(node.index) != "target"]
+    computed = {name for node in nodes for name in node.writes}
+    shapes: set[str] = set()
+    for node in nodes:
+        operands = computed.intersection(node.reads)
+        if node.op in ("Shape", "Size") or (operands and operands <= shapes):
+            shapes.update(node.writes)
+    return min(found, key=lambda node: shapes.issuperset(node.writes), default=None)

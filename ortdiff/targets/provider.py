@@ -7,6 +7,7 @@ import onnxruntime as ort
 
 from ortdiff.errors import OrtdiffError
 from ortdiff.targets.jobs import Assignment, Job, Reply
+from ortdiff.targets.runners import Runner
 
 if TYPE_CHECKING:
     import onnx
@@ -17,7 +18,7 @@ CPU = "CPUExecutionProvider"
 class Provider:
     def __init__(self, name: str) -> None:
         self._name = name
-        self._sessions: dict[int, ort.InferenceSession] = {}
+        self._sessions: dict[int, Runner] = {}
 
     def start(self, idle_model: bytes, provider_options: Mapping[str, str]) -> None:
         """One session stays open and idle: with the last one a provider closes its device and drops its shaders."""
@@ -40,38 +41,43 @@ class Provider:
         self._require_loaded(self._idle)
 
     def execute(self, job: Job) -> Reply:
+        if job.release:
+            self._sessions.pop(job.session or 0, None)
+            return Reply()
         reply = Reply(loaded=False)
         try:
-            session = self._sessions[job.session or 0] if job.model is None else self._open(job.model, job)
+            runner = self._sessions[job.session or 0] if job.model is None else self._open(job.model, job)
             reply.loaded = True
             if job.model is not None and self._traces(job):
                 reply.assignments = [
                     Assignment(node.name, node.op_type, group.ep_name == self._name)
-                    for group in session.get_provider_graph_assignment_info()
+                    for group in runner.session.get_provider_graph_assignment_info()
                     for node in group.get_nodes()
                 ]
                 # Up to 1.30 a plugin's own nodes go unrecorded. The CPU's never do, so the rest are the plugin's.
                 reply.assignments.append(Assignment(self._name, "", on_target=True))
-            if job.wanted:
-                reply.tensors = dict(zip(job.wanted, session.run(list(job.wanted), job.feeds), strict=True))
+            if job.wanted or job.carry:
+                reply.tensors = runner.run(job)
+            if job.session is not None:
+                self._sessions[job.session] = runner
         except (OrtdiffError, MemoryError):
             raise
         except Exception as error:
             reply.error = str(error) or repr(error)
         return reply
 
-    def _open(self, model: "onnx.ModelProto", job: Job) -> ort.InferenceSession:
+    def _open(self, model: "onnx.ModelProto", job: Job) -> Runner:
         from ortdiff.targets.sessions import open_session, session_options  # late: a child may not get this far
 
-        options = session_options(job.optimization)
+        options = session_options(job.optimization, job.options.entries)
         options.enable_mem_pattern = options.enable_mem_reuse = job.as_shipped
+        for name, size in job.options.free_dimensions.items():
+            options.add_free_dimension_override_by_name(name, size)
         if self._traces(job):
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         session = open_session(model, job.weights, options, self._select(options, job.provider_options))
         self._require_loaded(session)
-        if job.session is not None:
-            self._sessions[job.session] = session
-        return session
+        return Runner(session)
 
     def _traces(self, job: Job) -> bool:
         return not job.as_shipped and self._name != CPU

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,44 +14,43 @@ import onnx
 
 from ortdiff.errors import OrtdiffError
 from ortdiff.findings import Placement
-from ortdiff.model.export import to_onnx, to_onnx_and_weights
-from ortdiff.model.graph import Node, Value
+from ortdiff.model.export import to_onnx_and_weights
+from ortdiff.model.graph import Model, Node, Value
 from ortdiff.model.opsets import lowered
 from ortdiff.model.piece import Piece
-from ortdiff.targets.base import Outcome, Target, TargetSettings
-from ortdiff.targets.jobs import Job, Reply
-from ortdiff.targets.placement import alias, place, with_own_names
+from ortdiff.targets.admission import FORCE_CPU as FORCE_CPU
+from ortdiff.targets.admission import check_forced_nodes, check_free_dimensions, check_sizes, forced_names
+from ortdiff.targets.base import Outcome, Refusal, Session, Target, TargetSettings
+from ortdiff.targets.jobs import Job, Reply, SessionOptions
+from ortdiff.targets.messages import tidy as tidy
+from ortdiff.targets.placement import alias, first_on_cpu, place, with_own_names
+from ortdiff.targets.runtime_session import CapturedSession, RuntimeSession
+from ortdiff.targets.session_options import CAPTURE, parse_session_options
+from ortdiff.targets.trials import Trials
+from ortdiff.targets.trials import idle_model as idle_model
 
-FORCE_CPU = "forceCpuNodeNames"
 NO_F16 = "no f16"  # in the description of an adapter without shader-f16
 START_SECONDS = 120.0
 KEPT_SESSIONS = 16
 _KEPT_WEIGHT_BYTES = 64 << 20
 _REMEMBERED_PIECES = 256
-_OLDEST_LIMIT = 19  # every supported release knows this opset
 
-_STATUS_PREFIX = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\x1b\[[\d;]*m")
-_CPP_LOCATION = re.compile(
-    r"\S+\.(?:cc|h):\d+ [\w:<>{}&*, ]*::~?\w+"  # file, line, return type and name
-    r"\((?:[^()]|\([^()]*\))*\)(?: const)?(?:::<lambda\([^)]*\)>)?(?: \[with .*?\])? "
-)
 _NEEDS_F16 = re.compile(r"requires f16|f16'? (?:type used without|is not allowed)")
 
 
-@dataclass
-class _Kept:
-    session: int
-    piece: Piece  # holds the constants whose ids are in the key
-    placement: dict[int, Placement]
-
-
 class RuntimeTarget(Target):
+    """A subclass carries jobs to its runtime. Whenever that loses its sessions, the subclass clears `_kept`."""
+
     def __init__(self, name: str, settings: TargetSettings) -> None:
         self.name, self.settings = name, settings
+        self._session_options()  # refuses a bad one before anything starts
         self._notes: dict[str, None] = {}
+        self._kept: dict[int, Session] = {}  # by the numbers under which the runtime holds them
         self._seen: OrderedDict[object, None] = OrderedDict()
-        self._kept: OrderedDict[object, _Kept] = OrderedDict()
+        self._recurring: OrderedDict[object, Session] = OrderedDict()
+        self._trials = Trials(self._execute)
         self._highest_opset: int | None = None
+        self._has_captured = False
         self._used = False
 
     @abstractmethod
@@ -64,26 +63,27 @@ class RuntimeTarget(Target):
     def run(self, piece: Piece, feeds: Mapping[str, Value]) -> Outcome:
         if not piece.wanted:
             return Outcome()
-        self._used = True
         feeds = {name: feeds[name] for name in piece.inputs}
-        key = None if piece.as_shipped else _identity(piece, feeds)
-        if kept := self._kept.get(key):
-            self._kept.move_to_end(key)
-            reply = self._execute(Job(None, feeds=feeds, wanted=piece.wanted, session=kept.session))
-            return (
-                self._failure(piece, feeds, reply.error)
-                if reply.error
-                else Outcome(reply.tensors, dict(kept.placement))
-            )
+        if self._captures(piece):
+            with CapturedSession(self, piece, fixed=True) as captured:
+                return captured.run(feeds)
+        if session := self._recurring_session(piece, feeds):
+            return session.run(feeds)
+        return self.outcome(piece, feeds, self.load(piece, Job(None, feeds=feeds, wanted=piece.wanted)))
 
-        session = self._free_session() if key and self._worth_keeping(piece, key) else None
-        reply = self._load_and_run(piece, feeds, session)
-        if reply.error:
-            return self._failure(piece, feeds, reply.error)
-        placement = {} if piece.as_shipped else self._placement(piece, feeds, reply)
-        if session is not None:
-            self._kept[key] = _Kept(session, piece, dict(placement))
-        return Outcome(reply.tensors, placement)
+    def open(self, piece: Piece, carried: Mapping[str, str] | None = None) -> Session:
+        if not piece.wanted:
+            return Session(self, piece)
+        if self._captures(piece):
+            return CapturedSession(self, piece, carried, fixed=True)
+        return RuntimeSession(self, piece, carried)
+
+    def admit(self, model: Model) -> None:
+        check_forced_nodes(self.settings.provider_options, model)
+        check_free_dimensions(self._session_options().free_dimensions, model)
+
+    def refusals(self, model: Model) -> list[Refusal]:
+        return self._trials.refusals(model)
 
     def notes(self) -> list[str]:
         return list(self._notes)
@@ -92,83 +92,134 @@ class RuntimeTarget(Target):
         if self._used:
             self._used = False
             self._kept.clear()
+            self._recurring.clear()
             self._forget()
 
-    def has_option(self, name: str) -> bool:
-        """Whether the provider is known to take this option."""
-        return False
-
     def recipe(self) -> dict[str, Any]:
-        """What a program other than ortdiff needs to know to reach this runtime, as JSON."""
-        return {"provider_options": self._provider_options()}
+        options = self._session_options()
+        return {
+            "provider_options": self._provider_options(),
+            "free_dimensions": dict(options.free_dimensions),
+            "session_entries": dict(options.entries),
+            "capture": options.capture,
+        }
 
     def loadable(self, piece: Piece) -> Piece:
-        """The piece under an opset that this runtime knows, as far as that has been found out and can be done."""
         return lowered(piece, self._highest_opset) if self._highest_opset else piece
 
     @contextmanager
     def configured(self, settings: TargetSettings) -> Iterator[None]:
-        """Run with another optimisation level or other provider options for a while."""
         own, self.settings = self.settings, settings
         self.reset()
         try:
             yield
         finally:
             self.settings = own
-            self._kept.clear()
+            while self._recurring:
+                self._recurring.popitem()[1].close()
 
-    def _worth_keeping(self, piece: Piece, key: object) -> bool:
+    # The steps of a run, which sessions take one by one.
+
+    def run_again(self, piece: Piece, run: Job) -> Reply:
+        if piece.as_shipped:
+            check_sizes(self._session_options().free_dimensions, piece, run.feeds)
+        return self._execute(run)
+
+    def load(self, piece: Piece, run: Job, *, fixed: bool = True, capture: bool = True) -> Reply:
+        """Open a session for the piece, and do `run` on it. Unless `fixed`, the feeds' sizes are left open."""
+
+        def attempt() -> Reply:
+            job = self._job(self.loadable(piece), run, fixed)
+            return self._execute(job if capture else replace(job, options=replace(job.options, capture=False)))
+
+        self._used = True
+        reply = attempt()
+        in_doubt = not reply.loaded and self._highest_opset is None
+        if in_doubt and (refusal := self._trials.of_opset(piece.opsets.get("", 0))):
+            self._highest_opset = refusal.highest
+            reply = attempt()
+        self._has_captured |= capture and self._captures(piece) and not reply.error
+        return reply
+
+    def outcome(
+        self, piece: Piece, feeds: Mapping[str, Value], reply: Reply, placement: Mapping[int, Placement] | None = None
+    ) -> Outcome:
+        if reply.error:
+            return self._failure(piece, feeds, reply.error)
+        if placement is None:
+            placement = {} if piece.as_shipped else self._placement(piece, feeds, reply)
+        return Outcome(reply.tensors, dict(placement))
+
+    def keep(self, session: Session, number: int) -> None:
+        self._kept[number] = session
+
+    def free_number(self) -> int:
+        return next(number for number in itertools.count() if number not in self._kept)
+
+    def holds(self, session: Session, number: int) -> bool:
+        return self._kept.get(number) is session
+
+    def release(self, number: int) -> None:
+        del self._kept[number]
+        self._execute(Job(None, session=number, release=True))
+
+    def without_capture(self, piece: Piece, feeds: Mapping[str, Value], refused: Reply) -> Outcome:
+        """After capture has failed: says which node prevents it, if that is the reason."""
+        if not refused.loaded and self._has_captured:  # a search may cut out a part that cannot be captured alone
+            self._notes["Some experiments on parts of the model ran without graph capture, which refused them."] = None
+            run = Job(None, feeds=feeds, wanted=piece.wanted)
+            return self.outcome(piece, feeds, self.load(piece, run, capture=False))
+        if not refused.loaded and (obstacle := self._obstacle_to_capture(piece, feeds)):
+            raise OrtdiffError(
+                f"the model cannot run under graph capture, which needs every step on the GPU: {obstacle}; "
+                f"replace that node, or leave out {CAPTURE}"
+            )
+        return self.outcome(piece, feeds, refused)
+
+    def _obstacle_to_capture(self, piece: Piece, feeds: Mapping[str, Value]) -> str | None:
+        if branching := next((node for node in piece.nodes if node.subgraphs), None):
+            return f"node {branching.name!r} ({branching.op}) is control flow"
+        job = _aliased(self._job(self.loadable(piece), Job(None, feeds=feeds), fixed=True), piece)
+        reply = self._execute(replace(job, feeds={}, as_shipped=False, options=replace(job.options, capture=False)))
+        node = None if reply.error else first_on_cpu(piece.nodes, reply.assignments)
+        return f"node {node.name!r} ({node.op}) runs on the CPU" if node else None
+
+    def _captures(self, piece: Piece) -> bool:
+        return piece.as_shipped and self._session_options().capture
+
+    def _recurring_session(self, piece: Piece, feeds: Mapping[str, Value]) -> Session | None:
         """Only a piece that comes again, as a Loop's body does, is worth the memory of its session."""
-        seen = key in self._seen
+        if piece.as_shipped or not (key := _identity(piece, feeds)):
+            return None
+        if key in self._recurring:
+            self._recurring.move_to_end(key)
+        elif key in self._seen and sum(array.nbytes for array in piece.constants.values()) <= _KEPT_WEIGHT_BYTES:
+            if len(self._recurring) == KEPT_SESSIONS:
+                self._recurring.popitem(last=False)[1].close()
+            self._recurring[key] = RuntimeSession(self, piece, fixed=True)
         self._seen[key] = None
         if len(self._seen) > _REMEMBERED_PIECES:
             self._seen.popitem(last=False)
-        return seen and sum(array.nbytes for array in piece.constants.values()) <= _KEPT_WEIGHT_BYTES
+        return self._recurring.get(key)
 
-    def _free_session(self) -> int:
-        if len(self._kept) == KEPT_SESSIONS:
-            self._kept.popitem(last=False)
-        taken = {kept.session for kept in self._kept.values()}
-        return next(number for number in itertools.count() if number not in taken)
-
-    def _load_and_run(self, piece: Piece, feeds: Mapping[str, Value], session: int | None = None) -> Reply:
-        opset = piece.opsets.get("", 0)
-        reply = self._execute(self._job(self.loadable(piece), feeds, session))
-        if not reply.loaded and self._highest_opset is None and opset > _OLDEST_LIMIT:
-            unknown = (newer for newer in range(_OLDEST_LIMIT + 1, opset + 1) if not self._loads(newer))
-            self._highest_opset = next(unknown, opset + 1) - 1
-            if self._highest_opset < opset:
-                note = (
-                    f"This runtime knows opsets up to {self._highest_opset} and refuses the model's opset {opset}; "
-                    f"where that changes no node's meaning, it was given opset {self._highest_opset} instead."
-                )
-                self._notes[note] = None
-                return self._load_and_run(piece, feeds, session)
-        return reply
-
-    def _loads(self, opset: int) -> bool:
-        """Asked by trial, since old releases give no reason for refusing a model."""
-        return self._execute(Job(idle_model(opset))).loaded
+    def _session_options(self) -> SessionOptions:
+        return parse_session_options(self.settings.session_options, self.settings.provider_options)
 
     def _provider_options(self) -> dict[str, str]:
-        options = dict(self.settings.provider_options)
+        """Without graph capture, which only some jobs ask for."""
+        options = {key: text for key, text in self.settings.provider_options.items() if key != CAPTURE}
         if FORCE_CPU in options:
-            # The runtime wants a name a line, which is awkward on a command line; a name may also hold a comma.
-            names = [*options[FORCE_CPU].split("\n"), *re.split("[,\n]", options[FORCE_CPU])]
-            options[FORCE_CPU] = "\n".join(dict.fromkeys(names))
+            options[FORCE_CPU] = "\n".join(forced_names(options[FORCE_CPU]))
         return options
 
-    def _job(self, piece: Piece, feeds: Mapping[str, Value], session: int | None) -> Job:
-        model, weights = to_onnx_and_weights(piece, feeds)
-        options = self._provider_options()
+    def _job(self, piece: Piece, run: Job, fixed: bool) -> Job:
+        model, weights = to_onnx_and_weights(piece, run.feeds, fixed=fixed)
+        job = replace(run, model=model, weights=weights, provider_options=self._provider_options())
         if not piece.as_shipped:
-            for proto, node in zip(model.graph.node, piece.nodes, strict=True):
-                proto.name = alias(node)
-            if FORCE_CPU in options:
-                forced = set(options[FORCE_CPU].split("\n"))
-                options[FORCE_CPU] = "\n".join(alias(node) for node in piece.nodes if node.name in forced)
-        optimization = self.settings.optimization if piece.as_shipped else "disabled"
-        return Job(model, weights, feeds, piece.wanted, optimization, piece.as_shipped, options, session)
+            return _aliased(job, piece)
+        options = self._session_options()
+        check_sizes(options.free_dimensions, piece, run.feeds)
+        return replace(job, optimization=self.settings.optimization, as_shipped=True, options=options)
 
     def _placement(self, piece: Piece, feeds: Mapping[str, Value], reply: Reply) -> dict[int, Placement]:
         placement = place(piece.nodes, reply.assignments)
@@ -185,7 +236,7 @@ class RuntimeTarget(Target):
         alone = replace(piece, nodes=[node], inputs=inputs, constants=constants, wanted=node.writes)
         if not all(name in values for name in alone.inputs):
             return "cpu"
-        reply = self._execute(replace(self._job(self.loadable(alone), values, None), feeds={}, wanted=()))
+        reply = self._execute(replace(self._job(self.loadable(alone), Job(None, feeds=values), fixed=True), feeds={}))
         return place([node], reply.assignments).get(node.index, "cpu")
 
     def _failure(self, piece: Piece, feeds: Mapping[str, Value], error: str) -> Outcome:
@@ -198,15 +249,16 @@ class RuntimeTarget(Target):
         return Outcome(error=message)
 
 
-def tidy(message: str) -> str:
-    """The runtime's words without its status codes and C++ signatures."""
-    return _CPP_LOCATION.sub("", _STATUS_PREFIX.sub("", message)).strip()
-
-
-def idle_model(opset: int = 13) -> onnx.ModelProto:
-    """The smallest model that makes a runtime open its device."""
-    node = Node(0, "idle", "Neg", "", opset, ("x",), ("y",))
-    return to_onnx(Piece([node], ["x"], {}, ["y"], {"": opset}), {"x": np.zeros(1, np.float32)})
+def _aliased(job: Job, piece: Piece) -> Job:
+    """Gives the job's nodes the names by which their placement is traced."""
+    assert job.model
+    for proto, node in zip(job.model.graph.node, piece.nodes, strict=True):
+        proto.name = alias(node)
+    if FORCE_CPU not in job.provider_options:
+        return job
+    forced = set(job.provider_options[FORCE_CPU].split("\n"))
+    aliases = "\n".join(alias(node) for node in piece.nodes if node.name in forced)
+    return replace(job, provider_options={**job.provider_options, FORCE_CPU: aliases})
 
 
 def _uses_float16(piece: Piece, feeds: Mapping[str, Value]) -> bool:
@@ -218,7 +270,7 @@ def _uses_float16(piece: Piece, feeds: Mapping[str, Value]) -> bool:
 
 def _identity(piece: Piece, feeds: Mapping[str, Value]) -> object:
     """Equal for pieces that can share a session; None where the feeds do not tell."""
-    if not all(isinstance(value, np.ndarray) for value in feeds.values()):
+    types = tuple((name, value.dtype, value.shape) for name, value in feeds.items() if isinstance(value, np.ndarray))
+    if len(types) < len(feeds):
         return None
-    types = tuple((name, value.dtype, value.shape) for name, value in feeds.items())
     return tuple(piece.nodes), tuple(piece.wanted), types, tuple(map(id, piece.constants.values()))

@@ -16,13 +16,15 @@ LEVELS = {
 }
 
 
-def session_options(optimization: str = "disabled") -> ort.SessionOptions:
+def session_options(optimization: str = "disabled", entries: Mapping[str, str] | None = None) -> ort.SessionOptions:
     options = ort.SessionOptions()
     options.graph_optimization_level = LEVELS[optimization]
     options.log_severity_level = 4  # failures arrive as exceptions
     options.enable_cpu_mem_arena = False  # an arena would keep each session's peak for good
     options.enable_mem_pattern = False
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # idle sessions must not hold a core
+    no_spinning = {"session.intra_op.allow_spinning": "0"}  # idle sessions must not hold a core
+    for key, value in {**no_spinning, **(entries or {})}.items():
+        options.add_session_config_entry(key, value)
     return options
 
 

@@ -1,0 +1,92 @@
+"""One inference session of a runtime that lives on between runs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ortdiff.errors import OrtdiffError
+from ortdiff.findings import Placement
+from ortdiff.model.graph import Value
+from ortdiff.model.piece import Piece
+from ortdiff.targets.base import Outcome, Session
+from ortdiff.targets.jobs import Job, Reply
+from ortdiff.text import shape_text
+
+if TYPE_CHECKING:
+    from ortdiff.targets.runtime import RuntimeTarget
+
+
+class RuntimeSession(Session):
+    """Opens at its first run, which tells the inputs' types, and again if the runtime has been restarted since."""
+
+    _target: "RuntimeTarget"
+
+    def __init__(
+        self, target: "RuntimeTarget", piece: Piece, carried: Mapping[str, str] | None = None, *, fixed: bool = False
+    ) -> None:
+        """With `fixed`, every run has the shapes of the first, and the runtime is told so."""
+        super().__init__(target, piece, carried)
+        self._fixed = fixed
+        self._number = 0
+        self._placement: dict[int, Placement] | None = None
+        self._on_device: set[str] = set()  # the inputs that the runtime has been carried
+
+    def close(self) -> None:
+        super().close()
+        if self._is_open():
+            self._target.release(self._number)
+
+    def _is_open(self) -> bool:
+        return self._target.holds(self, self._number)
+
+    def _run(self, feeds: Mapping[str, Value], wanted: Sequence[str], moves: Mapping[str, str]) -> Outcome:
+        return self._outcome(feeds, self._ask(feeds, wanted, moves, on_device=tuple(self._carried)))
+
+    def _ask(
+        self, feeds: Mapping[str, Value], wanted: Sequence[str], moves: Mapping[str, str], on_device: Sequence[str] = ()
+    ) -> Reply:
+        job = Job(None, feeds=feeds, wanted=wanted, session=self._number, on_device=on_device, carry=moves)
+        if self._is_open():
+            reply = self._target.run_again(self._piece, job)
+        elif lost := self._on_device.difference(feeds):
+            return Reply(error=f"the runtime was restarted, and has lost the carried input {min(lost)!r}")
+        else:
+            self._on_device.clear()
+            self._number = self._target.free_number()
+            reply = self._target.load(self._piece, replace(job, session=self._number), fixed=self._fixed)
+            if not reply.error:
+                self._target.keep(self, self._number)
+        if not reply.error:
+            self._on_device.update(moves.values())
+        return reply
+
+    def _outcome(self, feeds: Mapping[str, Value], reply: Reply) -> Outcome:
+        outcome = self._target.outcome(self._piece, feeds, reply, self._placement)
+        if not outcome.error:
+            self._placement = dict(outcome.placement)
+        return outcome
+
+
+class CapturedSession(RuntimeSession):
+    """Under graph capture, the first run records the GPU's commands, and every later one replays them."""
+
+    _shapes: Mapping[str, tuple[int, ...]]
+
+    def _run(self, feeds: Mapping[str, Value], wanted: Sequence[str], moves: Mapping[str, str]) -> Outcome:
+        return Session._run(self, feeds, wanted, moves)  # a replay cannot take another buffer as its input
+
+    def _compute(self, feeds: Mapping[str, Value]) -> Outcome:
+        shapes = {name: np.shape(value) if isinstance(value, np.ndarray) else () for name, value in feeds.items()}
+        if not self._is_open():
+            self._shapes = shapes
+            if (recording := self._ask(feeds, self._piece.wanted, {})).error:
+                return self._target.without_capture(self._piece, feeds, recording)
+        for name, shape in shapes.items():
+            if shape != self._shapes[name]:
+                raise OrtdiffError(
+                    f"graph capture replays one set of shapes, but input {name!r} is {shape_text(self._shapes[name])} "
+                    f"in one run and {shape_text(shape)} in another; pad the inputs, or leave out enableGraphCapture"
+                )
+        return self._outcome(feeds, self._ask(feeds, self._piece.wanted, {}))
