@@ -158,7 +158,8 @@ that ONNX defines, as far as their bodies have kernels:
 | a recurrent activation whose alpha is omitted | takes the default of the op of that name | takes another |
 | DynamicQuantizeLSTM on a batch | quantises the whole state | quantises each thread's share |
 
-Nearest Resize reads the CPU's source index, also where exact arithmetic gives another.
+Nearest Resize divides on the adapter. Where that rounds correctly, it reads the CPU's source index, also where exact
+arithmetic gives another.
 
 ## ONNX node tests
 

@@ -1,7 +1,7 @@
 """ortdiff's own WGSL kernel set as a target."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -13,9 +13,9 @@ from ortdiff.webgpu.adapters import choose_adapter
 from ortdiff.webgpu.context import Context
 from ortdiff.webgpu.device import open_device
 from ortdiff.webgpu.dtypes import UnsupportedError
-from ortdiff.webgpu.registry import load_kernels
 from ortdiff.webgpu.runner import run_node
-from ortdiff.webgpu.tensor import Tensor, fetch
+from ortdiff.webgpu.tensor import DeviceValue, Tensor, fetch
+from ortdiff.webgpu.user_kernels import UserKernels
 
 MAX_REFUSALS_NOTED = 3
 
@@ -28,7 +28,7 @@ class WgpuTarget(Target):
 
     def __init__(self, settings: TargetSettings, fallback: bool = True) -> None:
         self.settings = settings
-        self._custom = load_kernels(settings.kernels)
+        self._user = UserKernels(settings.kernels)
         self.adapter = choose_adapter(settings.adapter)
         self.description = str(self.adapter)
         self._context = Context(open_device(self.adapter), settings.arithmetic)
@@ -36,14 +36,13 @@ class WgpuTarget(Target):
         self._static: set[str] = set()  # tensors of earlier pieces that came from shapes and constants alone
         self._constants: dict[str, Tensor] = {}  # of the last piece, which a loop or a benchmark runs again
         self._refusals: Counter[str] = Counter()
-        self._ops_seen: set[tuple[str, str]] = set()
         self._used_half = False
 
     def run(self, piece: Piece, feeds: Mapping[str, Value]) -> Outcome:
         outcome = Outcome()
         with self._context.active():
             self._constants = {name: self._constant(name, array) for name, array in piece.constants.items()}
-            values: dict[str, Value] = dict(self._constants)
+            values: dict[str, DeviceValue] = dict(self._constants)
             values |= {name: _to_device(feeds[name], name in self._static) for name in piece.inputs}
             wanted = set(piece.wanted)
             last_readers = {name: node for node in piece.nodes for name in (*node.inputs, *node.outputs)}
@@ -69,14 +68,15 @@ class WgpuTarget(Target):
             notes.append("float16 arithmetic is native (shader-f16); longer ops work in float32 and round once.")
         elif self._used_half:
             notes.append("float16 is emulated: each op works in float32, and its result is rounded to float16.")
-        if used := sorted(name for _, name in self._custom.kernels.keys() & self._ops_seen):
-            notes.append(f"Your own kernels ran for {', '.join(used)}.")
-        if unused := sorted(name for _, name in self._custom.kernels.keys() - self._ops_seen):
-            notes.append(f"Your kernels for {', '.join(unused)} did not run: no node has that op, domain and opset.")
+        notes += self._user.notes()
         if self._refusals:
             reasons = [reason for reason, _ in self._refusals.most_common(MAX_REFUSALS_NOTED)]
             notes.append(f"Why nodes ran on the CPU: {'; '.join(reasons)}.")
         return notes
+
+    def require_exercised(self) -> None:
+        """Raises `OrtdiffError` if none of the kernels in one of the user's files has run."""
+        self._user.require_exercised()
 
     def reset(self) -> None:
         self._constants = {}
@@ -92,12 +92,10 @@ class WgpuTarget(Target):
             return known
         return Tensor.of(array, static=True)
 
-    def _step(self, node: Node, values: dict[str, Value], piece: Piece) -> Placement:
+    def _step(self, node: Node, values: dict[str, DeviceValue], piece: Piece) -> Placement:
         inputs = [values[name] if name else None for name in node.inputs]
-        if self._custom.kernels and self._custom.find(node.domain, node.op, node.opset):
-            self._ops_seen.add((node.domain, node.op))
         try:
-            outputs, placement = run_node(node, inputs, self._custom)
+            outputs, placement = run_node(node, inputs, self._user)
         except UnsupportedError as refusal:
             if not self._fallback:
                 raise
@@ -113,35 +111,27 @@ class WgpuTarget(Target):
         return placement
 
 
-def _run_on_cpu(node: Node, inputs: Sequence[Value], piece: Piece) -> list[Value]:
+def _run_on_cpu(node: Node, inputs: Sequence[DeviceValue], piece: Piece) -> list[DeviceValue]:
     from ortdiff.targets.reference import Reference  # only a fallback needs ONNX Runtime
 
     return [_to_device(value) for value in Reference(piece.opsets, widen=False).run(node, _to_host(inputs))]
 
 
-def _to_device(value: Value, static: bool = False) -> Value:
+def _to_device(value: Value, static: bool = False) -> DeviceValue:
     if isinstance(value, list):
-        return [_to_device(item) for item in value]
-    return Tensor.of(value, static=static) if isinstance(value, (np.ndarray, np.generic)) else value
+        return [Tensor.of(item) for item in value]
+    return None if value is None else Tensor.of(value, static=static)
 
 
-def _to_host(values: Sequence[Value]) -> list[Value]:
-    fetch(_tensors_in(values))
-    return [_array(value) for value in values]
+def _to_host(values: Sequence[DeviceValue]) -> list[Value]:
+    fetch(tensor for value in values for tensor in ([value] if isinstance(value, Tensor) else value or ()))
+    return [_host_value(value) for value in values]
 
 
-def _array(value: Value) -> Value:
+def _host_value(value: DeviceValue) -> Value:
     if isinstance(value, list):
-        return [_array(item) for item in value]
-    return np.asarray(value.numpy(), order="C") if isinstance(value, Tensor) else value
-
-
-def _tensors_in(values: Iterable[Value]) -> Iterator[Tensor]:
-    for value in values:
-        if isinstance(value, list):
-            yield from _tensors_in(value)
-        elif isinstance(value, Tensor):
-            yield value
+        return [np.asarray(item.numpy(), order="C") for item in value]
+    return None if value is None else np.asarray(value.numpy(), order="C")
 
 
 def _describe(error: Exception) -> str:

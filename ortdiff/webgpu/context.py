@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from ortdiff.webgpu.device import Device
+
+# A built-in kernel's f16 is guarded where WGSL defines no result. A user's runs as written.
+NativeHalf: TypeAlias = Literal["guarded", "as written"]
 
 _current: ContextVar["Context"] = ContextVar("ortdiff.webgpu")
 current = _current.get
@@ -16,8 +19,10 @@ current = _current.get
 class Context:
     device: Device
     arithmetic: Literal["low", "high"] | None = None
-    native_half: bool = False  # the running node is one operation that WGSL has for f16 too
+    native_half: NativeHalf | None = None  # set where the running kernel's code is valid for f16 too
+    half_sums: bool = False  # runtimes accumulate the running op in its own type
     launches: int = 0
+    half_launches: int = 0  # of shaders that use f16
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -42,16 +42,18 @@ def elementwise(code: str, dtype: DTypeLike | None = None, helpers: str = "", /,
         patterns.append((name, pattern))
 
     context = current()
-    half = context.native_half and all(tensor.dtype == np.float16 for tensor in (y, *tensors.values()))
+    half = context.native_half is not None and all(tensor.dtype == np.float16 for tensor in (y, *tensors.values()))
+    as_written = half and context.native_half == "as written"
     source = shader(
         "elementwise",
         code=code if "return" in code else f"return {code};",
         helpers=helpers,
         operands=tuple(patterns),
-        numbers=tuple(numbers),
+        numbers=tuple((name, isinstance(value, float | np.floating)) for name, value in numbers.items()),
         lanes=1 if wide else 4,
         predicate=dtype is not None and y.dtype == np.bool_,
-        native_half=half and context.device.adapter.has_f16 and not context.arithmetic,
+        as_written=as_written,
+        native_half=half and not as_written and context.device.adapter.has_f16 and not context.arithmetic,
         simulated_half=half and context.arithmetic is not None,
     )
     quads = () if wide else ["out", *(f"in_{name}" for name, pattern in patterns if pattern in ("dense", "rows"))]

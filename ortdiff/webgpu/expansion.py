@@ -8,16 +8,16 @@ from onnx import helper
 
 from ortdiff.model.export import node_proto
 from ortdiff.model.functions import instantiate
-from ortdiff.model.graph import Node, Value
+from ortdiff.model.graph import Node
 from ortdiff.model.weights import WeightReader
 from ortdiff.webgpu.dtypes import UnsupportedError, require
 from ortdiff.webgpu.ops.movement import concat, narrow
-from ortdiff.webgpu.tensor import Tensor
+from ortdiff.webgpu.tensor import DeviceValue, Tensor, device_tensor
 
-Evaluate: TypeAlias = Callable[[Node, Sequence[Value]], list[Value]]
+Evaluate: TypeAlias = Callable[[Node, Sequence[DeviceValue]], list[DeviceValue]]
 
 
-def run_as_function(node: Node, inputs: Sequence[Value], evaluate: Evaluate) -> list[Value]:
+def run_as_function(node: Node, inputs: Sequence[DeviceValue], evaluate: Evaluate) -> list[DeviceValue]:
     """The node's outputs, from `evaluate` on each node of its body."""
     try:
         schema = onnx.defs.get_schema(node.op, node.opset, node.domain)
@@ -40,12 +40,12 @@ def run_as_function(node: Node, inputs: Sequence[Value], evaluate: Evaluate) -> 
 
 def _run(
     protos: Iterable[onnx.NodeProto],
-    values: dict[str, Value],
+    values: dict[str, DeviceValue],
     call: Node,
     opsets: Mapping[str, int],
     evaluate: Evaluate,
 ) -> None:
-    def run_graph(graph: onnx.GraphProto, inputs: Sequence[Value]) -> list[Value]:
+    def run_graph(graph: onnx.GraphProto, inputs: Sequence[DeviceValue]) -> list[DeviceValue]:
         for tensor in graph.initializer:
             values[tensor.name] = Tensor.of(WeightReader(None).read(tensor), static=True)
         values.update(zip((value.name for value in graph.input), inputs, strict=True))
@@ -54,11 +54,12 @@ def _run(
 
     for proto in protos:
         arguments = [values[name] for name in proto.input]
+        results: list[DeviceValue]
         if proto.op_type == "Constant":
             results = [Tensor.of(WeightReader(None).read_constant(proto), static=True)]
         elif proto.op_type == "If":
-            branch = helper.get_node_attr_value(proto, "then_branch" if arguments[0].numpy().item() else "else_branch")
-            results = run_graph(branch, [])
+            branch = "then_branch" if device_tensor(arguments[0]).numpy().item() else "else_branch"
+            results = run_graph(helper.get_node_attr_value(proto, branch), [])
         elif proto.op_type == "Scan":
             results = _scan(proto, arguments, run_graph)
         else:
@@ -71,23 +72,25 @@ def _run(
 
 
 def _scan(
-    proto: onnx.NodeProto, inputs: list[Value], run_graph: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]]
-) -> list[Value]:
+    proto: onnx.NodeProto,
+    inputs: list[DeviceValue],
+    run_graph: Callable[[onnx.GraphProto, Sequence[DeviceValue]], list[DeviceValue]],
+) -> list[DeviceValue]:
     """Forwards along the first axis, with every tensor staying on the device."""
     require(len(proto.attribute) == 2, "a function that scans backwards or along another axis")
     body, count = (helper.get_node_attr_value(proto, name) for name in ("body", "num_scan_inputs"))
-    state, scanned = inputs[:-count], inputs[-count:]
+    state, scanned = inputs[:-count], [device_tensor(x) for x in inputs[-count:]]
     require(scanned[0].shape[0], "a function that scans no steps")
     rows = []
     for step in range(scanned[0].shape[0]):
         results = run_graph(body, [*state, *(narrow(x, 0, step, 1).reshape(x.shape[1:]) for x in scanned)])
         state = results[: len(state)]
-        rows.append([y.reshape([1, *y.shape]) for y in results[len(state) :]])
+        rows.append([y.reshape([1, *y.shape]) for y in map(device_tensor, results[len(state) :])])
     return [*state, *(concat(*column, axis=0) for column in zip(*rows, strict=True))]
 
 
 def _function(
-    schema: onnx.defs.OpSchema, call: onnx.NodeProto, opset: int, inputs: Sequence[Value]
+    schema: onnx.defs.OpSchema, call: onnx.NodeProto, opset: int, inputs: Sequence[DeviceValue]
 ) -> onnx.FunctionProto:
     definition: Any = schema  # onnx's stubs lack these members
     fixed = definition.function_opset_versions
@@ -104,7 +107,7 @@ def _function(
     return function
 
 
-def _type(value: Value) -> onnx.TypeProto:
+def _type(value: DeviceValue) -> onnx.TypeProto:
     if not isinstance(value, Tensor):
         return onnx.TypeProto()
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)

@@ -80,6 +80,9 @@ def launch(
         text, packer, reads = _assemble(
             source, bindings, len(inputs), layout, workgroup_size, cooperative, context.arithmetic, device.binding_bytes
         )
+        if text.startswith("enable f16;"):
+            require(device.adapter.has_f16, "f16 in a shader: this adapter lacks shader-f16")
+            context.half_launches += 1
         pipeline = device.pipeline(text, reads, len(buffers) - reads)
         try:
             uniforms = packer.pack(*numbers)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from ortdiff.webgpu.accumulation import accumulator, sums_in_half, sums_in_sequence
 from ortdiff.webgpu.context import current
 from ortdiff.webgpu.dtypes import format_of, kind, require
 from ortdiff.webgpu.elementwise import elementwise
@@ -21,6 +22,7 @@ from ortdiff.webgpu.wgsl import shader
 __all__ = ["Axis", "product"]
 
 STEPS_PER_PASS = 2048  # longer sums are halved, which keeps their error small and their loop under Mesa's limit
+STEPS_PER_HALF_TILE = 256  # of a float16 sum that is simulated in tiles
 
 
 class _Tile(NamedTuple):
@@ -80,7 +82,13 @@ def product(
         rows = _merged([batches.pop(), rows])[0]
     lines = batches.pop() if batches and batches[-1].a == 0 else Axis(1)
     problem = _Problem(a, b, Axis(1, *offsets), rows, columns, lines, batches, [terms, *_merged(taps)])
-    if format_of(a.dtype).bits < 64 and rows.size > 1 and terms.size > 2 and problem.steps:
+    if (
+        format_of(a.dtype).bits < 64
+        and rows.size > 1
+        and terms.size > 2
+        and problem.steps
+        and not sums_in_half(a.dtype)
+    ):
         problem = _packed(problem)
 
     axes = [*batches, rows, lines, columns]
@@ -116,22 +124,31 @@ def _tile(problem: _Problem) -> _Tile:
     return large if enough and rows * columns > 0.5 * covered else _Tile(4, 4)
 
 
-def _sum_into(y: Tensor, problem: _Problem, bias: Tensor | None) -> None:
-    if problem.steps <= STEPS_PER_PASS:
-        _launch(y, problem, bias)
+def _sum_into(y: Tensor, problem: _Problem, bias: Tensor | None, earlier: Tensor | None = None) -> None:
+    """`earlier` holds sums to go on from."""
+    in_sequence = sums_in_sequence(y.dtype)
+    if problem.steps <= (STEPS_PER_HALF_TILE if sums_in_half(y.dtype) and not in_sequence else STEPS_PER_PASS):
+        _launch(y, problem, bias, earlier)
         return
     longest = max(problem.sums, key=lambda axis: axis.size)
     position, half = problem.sums.index(longest), longest.size // 2
     later = problem.start._replace(a=problem.start.a + half * longest.a, b=problem.start.b + half * longest.b)
-    halves = []
-    for size, start, added in ((half, problem.start, bias), (longest.size - half, later, None)):
+
+    def part(size: int, start: Axis) -> _Problem:
         sums = [*problem.sums[:position], longest._replace(size=size), *problem.sums[position + 1 :]]
-        halves.append(Tensor.empty(y.shape, y.dtype))
-        _sum_into(halves[-1], replace(problem, sums=sums, start=start), added)
-    copy_into(y, elementwise(f"add_{kind(y.dtype)}(a, b)", a=halves[0], b=halves[1]), y.shape)
+        return replace(problem, sums=sums, start=start)
+
+    first = Tensor.empty(y.shape, y.dtype)
+    _sum_into(first, part(half, problem.start), None, earlier)
+    if in_sequence:
+        _sum_into(y, part(longest.size - half, later), bias, first)
+    else:
+        second = Tensor.empty(y.shape, y.dtype)
+        _sum_into(second, part(longest.size - half, later), bias)
+        copy_into(y, elementwise(f"{accumulator('add', y.dtype)}(a, b)", a=first, b=second), y.shape)
 
 
-def _launch(y: Tensor, problem: _Problem, bias: Tensor | None) -> None:
+def _launch(y: Tensor, problem: _Problem, bias: Tensor | None, earlier: Tensor | None) -> None:
     tile = _tile(problem)
     batches, sums = _at_least_three(problem.batches), _at_least_three(problem.sums)
     row_tiles, column_tiles = ceil_div(problem.rows.size, tile.rows), ceil_div(problem.width, tile.columns * tile.team)
@@ -151,18 +168,21 @@ def _launch(y: Tensor, problem: _Problem, bias: Tensor | None) -> None:
     source = shader(
         "product",
         kind=kind(y.dtype),
+        add=accumulator("add", y.dtype),
+        continues=earlier is not None,
         **tile._asdict(),
         lanes=lanes,
         packed=problem.packed,
         batch_rank=len(batches),
         sum_rank=len(sums),
     )
+    inputs = {"a": problem.a, "b": problem.b, "bias": Tensor.empty([1], y.dtype) if bias is None else bias}
     # A software adapter gives whole workgroups to its cores, and a product may have few threads.
     usual_size = 16 if current().device.adapter.is_software else 64
     launch(
         source,
         row_tiles * column_tiles * tile.team * problem.batch_count,
-        {"a": problem.a, "b": problem.b, "bias": Tensor.empty([1], y.dtype) if bias is None else bias},
+        inputs if earlier is None else {**inputs, "earlier": earlier},
         {"y": y},
         parameters,
         quads=["a", "b", "y"] if problem.packed else ["y"] if lanes == 4 else [],

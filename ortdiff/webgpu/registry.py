@@ -5,7 +5,7 @@ import inspect
 import pkgutil
 import runpy
 import traceback
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -24,11 +24,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 @dataclass(frozen=True, eq=False)
 class Kernel:
     function: Callable[..., Any]
+    domain: str
+    name: str
     since: int
     host: Collection[str]
     fold: Callable[..., Any] | None
     view: bool
     native_half: bool
+    half_sums: bool
 
     @cached_property
     def parameters(self) -> dict[str, inspect.Parameter]:
@@ -55,10 +58,14 @@ class Kernel:
 class Registry:
     def __init__(self) -> None:
         self.kernels: dict[tuple[str, str], list[Kernel]] = {}  # by domain and op, the newest first
+        self.files: dict[Path, list[Kernel]] = {}  # those that each of the user's files registered
 
-    def add(self, domain: str, name: str, kernel: Kernel) -> None:
-        versions = [kernel, *self.kernels.get((domain, name), [])]
-        self.kernels[domain, name] = sorted(versions, key=lambda version: -version.since)
+    def __iter__(self) -> Iterator[Kernel]:
+        return (kernel for versions in self.kernels.values() for kernel in versions)
+
+    def add(self, kernel: Kernel) -> None:
+        key = kernel.domain, kernel.name
+        self.kernels[key] = sorted([kernel, *self.kernels.get(key, [])], key=lambda version: -version.since)
 
     def find(self, domain: str, name: str, opset: int) -> Kernel | None:
         for kernel in self.kernels.get((domain, name), ()):
@@ -80,6 +87,7 @@ def op(
     fold: Callable[..., Any] | None = None,
     view: bool = False,
     native_half: bool = False,
+    half_sums: bool = False,
 ) -> Callable[[Function], Function]:
     """Register a function as the kernel of an op, from opset `since` until that of the next kernel.
 
@@ -90,15 +98,18 @@ def op(
     fold: the same op in numpy, for integers and bools that come from shapes and constants alone.
     view: the op computes nothing, and only relabels or repackages its inputs.
     native_half: its `elementwise` code is also valid for WGSL's f16.
+    half_sums: under --arithmetic, the products, reductions and scans that it calls accumulate float16 in float16.
     """
     if not isinstance(name, str):
         raise TypeError('write the op\'s name after @op, as in @op("Tanh")')
 
     def register(function: Function) -> Function:
-        kernel = Kernel(function, since, host, fold, view, native_half)
+        kernel = Kernel(
+            function, "" if domain == "ai.onnx" else domain, name, since, host, fold, view, native_half, half_sums
+        )
         if unknown := [parameter for parameter in host if parameter not in kernel.positional]:
             raise TypeError(f"host={host!r} names {unknown[0]!r}, which is no input of the kernel for {name}")
-        _loading.get(_built_in).add("" if domain == "ai.onnx" else domain, name, kernel)
+        _loading.get(_built_in).add(kernel)
         return function
 
     return register
@@ -117,12 +128,13 @@ def load_kernels(paths: Iterable[Path]) -> Registry:
     registry = Registry()
     token = _loading.set(registry)
     try:
-        for path in paths:
-            before = dict(registry.kernels)
-            _run_file(Path(path))
-            for domain, name in registry.kernels.keys() - before.keys():
-                _check_name(path, domain, name)
-            if registry.kernels == before:
+        for path in dict.fromkeys(map(Path, paths)):
+            before = set(registry)
+            _run_file(path)
+            registry.files[path] = [kernel for kernel in registry if kernel not in before]
+            for kernel in registry.files[path]:
+                _check_name(path, kernel.domain, kernel.name)
+            if not registry.files[path]:
                 raise OrtdiffError(
                     f'{path} registers no kernel: decorate a function with @op("Name") from ortdiff.webgpu'
                 )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -109,6 +109,16 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"Tensor({list(self.shape)}, {self.dtype})"
+
+
+DeviceValue: TypeAlias = Tensor | list[Tensor] | None  # a tensor, a sequence, or an empty optional or omitted input
+
+
+def device_tensor(value: DeviceValue) -> Tensor:
+    """For a value that the op's definition makes a tensor."""
+    if not isinstance(value, Tensor):
+        raise TypeError(f"expected a tensor, not {type(value).__name__}")
+    return value
 
 
 _WORDS: dict[int, DType] = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}

@@ -161,3 +161,14 @@ def test_float16_arithmetic_overflows_and_underflows_as_ieee_does(op, function):
         np.testing.assert_allclose(
             run(op, a, b).astype(float), function(a, b).astype(float), rtol=2.5 * 2**-10, atol=2**-24
         )
+
+
+def test_asin_keeps_its_relative_precision_near_zero():
+    x = np.geomspace(1e-30, 0.4999, 500, dtype=np.float32) * np.float32([[1], [-1]])
+    np.testing.assert_allclose(run("Asin", x), np.arcsin(x.astype(float)), rtol=3e-7)
+
+
+def test_tanh_gelu_does_not_cancel_in_its_negative_tail():
+    x = np.linspace(-8, -1, 200, dtype=np.float32)
+    inner = np.sqrt(2 / np.pi) * (x + 0.044715 * x.astype(float) ** 3)
+    np.testing.assert_allclose(run("Gelu", x, approximate="tanh"), x / (1 + np.exp(-2 * inner)), rtol=1e-4)

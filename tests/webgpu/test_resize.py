@@ -1,14 +1,18 @@
+from importlib import import_module
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
+from ortdiff.webgpu import wgsl
 from ortdiff.webgpu.adapters import choose_adapter
 from ortdiff.webgpu.device import open_device
 from tests.kernels import ADAPTER, assert_close, check, on_cpu, on_gpu, one_node, run, target
 from tests.models import normal
 
+launch = import_module("ortdiff.webgpu.launch")  # the package exports a function of this name
 TRANSFORMS = st.sampled_from(
     ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn"]
 )
@@ -27,8 +31,39 @@ def ramp(*shape):
 @settings(max_examples=300)
 @given(st.integers(1, 130), st.integers(1, 130), TRANSFORMS, ROUNDINGS)
 def test_nearest_reads_the_index_that_the_cpu_reads(length, size, transform, rounding):
+    if not target().adapter.is_software:
+        pytest.skip("a GPU's division may read the neighbour")
+    # There the CPU works in float64, so the two may part where a coordinate is a multiple of one half.
+    assume(transform != "half_pixel_symmetric" or all((2 * i + 1) * length % size for i in range(size)))
     attributes = {"coordinate_transformation_mode": transform, "nearest_mode": rounding}
     check("Resize", ramp(2, length), None, None, np.array([2, size]), ulps=0, **attributes)
+
+
+@pytest.fixture
+def inexact_adapter(monkeypatch):
+    """An adapter whose own divisions are one ULP low, with no --arithmetic to tell the kernels so."""
+    monkeypatch.setattr(launch, "with_library", lambda text, _: wgsl.with_library(text, "low"))
+    launch._assemble.cache_clear()
+    yield
+    launch._assemble.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("transform", "length", "size", "misread"),
+    [("asymmetric", 14, 46, [23]), ("asymmetric", 72, 21_600, []), ("align_corners", 8, 22, [])],
+)
+def test_an_inexact_adapter_misreads_only_where_onnx_runtime_divides_floats(
+    inexact_adapter, transform, length, size, misread
+):
+    attributes = {"coordinate_transformation_mode": transform, "nearest_mode": "floor"}
+    y = run("Resize", ramp(length), None, None, np.array([size]), **attributes)
+    corners = transform == "align_corners"
+    assert np.flatnonzero(y != np.arange(size) * (length - corners) // (size - corners)).tolist() == misread
+
+
+def test_the_integer_path_does_not_overflow():
+    attributes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    assert_close(run("Resize", ramp(70_001), None, floats(3), **attributes), ramp(70_001).repeat(3), ulps=0)
 
 
 @given(st.lists(st.tuples(st.integers(3, 7), st.sampled_from([0.4, 0.75, 1, 1.5, 2, 3.3])), min_size=1, max_size=5))

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 
 from ortdiff import files
 from ortdiff.errors import OrtdiffError
-from ortdiff.model.graph import Value
+from ortdiff.model.graph import Value, tensor
 
 
 def save_inputs(sets: list[dict[str, Value]], path: Path) -> None:
@@ -26,7 +26,8 @@ def _save_archive(sets: list[dict[str, Value]], path: Path) -> None:
         raise OrtdiffError(f"{path} can hold one set of plain tensors, and this run has more; name a folder instead")
     # np.savez takes names as keywords, so it cannot save an input called "file".
     with files.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in sets[0].items():
+        for name, value in sets[0].items():
+            array = tensor(value)
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 npy.write_array(member, array.astype(str) if array.dtype == object else array, allow_pickle=False)
 

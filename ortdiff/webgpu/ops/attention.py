@@ -9,6 +9,7 @@ import numpy as np
 
 from ortdiff.model.graph import Array
 from ortdiff.webgpu import Tensor, broadcast_to, elementwise, full, op, require
+from ortdiff.webgpu.accumulation import half_sums
 from ortdiff.webgpu.ops.arithmetic import add
 from ortdiff.webgpu.ops.gather import gather
 from ortdiff.webgpu.ops.generators import iota
@@ -202,7 +203,8 @@ def _mixed(weights: Tensor, value: Tensor) -> Tensor:
     """The weighted values, as [batch, steps, heads * size]."""
     batch, heads, steps, keys = weights.shape
     _, value_heads, _, size = value.shape
-    y = matmul(weights.reshape([batch, value_heads, heads // value_heads * steps, keys]), value)
+    with half_sums():
+        y = matmul(weights.reshape([batch, value_heads, heads // value_heads * steps, keys]), value)
     return transpose(y.reshape([batch, heads, steps, size]), perm=[0, 2, 1, 3]).reshape([batch, steps, heads * size])
 
 

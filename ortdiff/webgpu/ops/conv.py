@@ -37,7 +37,7 @@ def split_padding(total: int, auto_pad: str) -> tuple[int, int]:
     return (half, total - half) if auto_pad == "SAME_UPPER" else (total - half, half)
 
 
-@op("Conv")
+@op("Conv", half_sums=True)
 def conv(
     x: Tensor,
     w: Tensor,

@@ -34,7 +34,7 @@ def _phases(size: int, kernel: int, stride: int, dilation: int, cropped: int) ->
     return phases
 
 
-@op("ConvTranspose")
+@op("ConvTranspose", half_sums=True)
 def conv_transpose(
     x: Tensor,
     w: Tensor,

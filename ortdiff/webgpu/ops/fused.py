@@ -23,7 +23,7 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
 }
 
 
-@op("FusedConv", domain="com.microsoft")
+@op("FusedConv", domain="com.microsoft", half_sums=True)
 def fused_conv(
     x: Tensor,
     w: Tensor,
@@ -38,7 +38,7 @@ def fused_conv(
     return _activated(y if z is None else add(y, z), activation, activation_params)
 
 
-@op("FusedGemm", domain="com.microsoft")
+@op("FusedGemm", domain="com.microsoft", half_sums=True)
 def fused_gemm(*operands: Tensor, activation: str = "", **attributes: Any) -> Tensor:
     values = [attributes.pop(name) for name in ("activation_alpha", "activation_beta") if name in attributes]
     return _activated(gemm(*operands, **attributes), activation, values)
@@ -50,8 +50,8 @@ def _activated(x: Tensor, name: str, values: Sequence[float]) -> Tensor:
     return function(x, **dict(zip(names, values, strict=False)))
 
 
-@op("TransposeMatMul", domain="com.microsoft")
-@op("FusedMatMul", domain="com.microsoft")
+@op("TransposeMatMul", domain="com.microsoft", half_sums=True)
+@op("FusedMatMul", domain="com.microsoft", half_sums=True)
 def fused_matmul(
     a: Tensor,
     b: Tensor,

@@ -34,7 +34,7 @@ class Term(NamedTuple):
         return Term(reduce(self.tensor, axes).reshape(shape), [label for label in self.labels if label in kept])
 
 
-@op("Einsum")
+@op("Einsum", half_sums=True)
 def einsum(*xs: Tensor, equation: str) -> Tensor:
     """From left to right, each pair as one batched product."""
     left, arrow, right = equation.replace(" ", "").partition("->")

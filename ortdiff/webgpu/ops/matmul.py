@@ -11,7 +11,7 @@ from ortdiff.webgpu.product import Axis, product
 from ortdiff.webgpu.shapes import broadcast_strides, strides_of
 
 
-@op("MatMul")
+@op("MatMul", half_sums=True)
 def matmul(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     """As numpy's, for floats and integers. Transposing the last two axes of an operand costs no copy."""
     left = a.reshape([1, a.size]) if a.ndim == 1 else a
@@ -45,7 +45,7 @@ def matmul(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool
     return y.reshape([*batch, *[rows] * (a.ndim > 1), *[columns] * (b.ndim > 1)])
 
 
-@op("Gemm", since=7)
+@op("Gemm", since=7, half_sums=True)
 def gemm(
     a: Tensor,
     b: Tensor,

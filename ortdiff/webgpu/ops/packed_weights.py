@@ -12,7 +12,7 @@ from ortdiff.webgpu.ops.quantization import dequantize_linear
 WEIGHTS_AT_ONCE = 2**23  # unpacked, a vocabulary's worth would take gigabytes
 
 
-@op("MatMulNBits", domain="com.microsoft")
+@op("MatMulNBits", domain="com.microsoft", half_sums=True)
 def matmul_n_bits(
     a: Tensor,
     b: Tensor,
@@ -28,7 +28,7 @@ def matmul_n_bits(
     block_size: int,
     weight_prepacked: int = 0,
 ) -> Tensor:
-    """`accuracy_level` only permits a coarser product: this one is always in f32."""
+    """`accuracy_level` only permits a coarser product: this one does not quantise `a`."""
     require(b.size and not weight_prepacked, "MatMulNBits with omitted or prepacked weights")
     blocks = ceil_div(K, block_size)
     b, scales = b.reshape([N, -1]), scales.reshape([N, blocks])

@@ -8,9 +8,11 @@ import numpy as np
 
 from ortdiff.model.graph import Array
 from ortdiff.webgpu import Tensor, cast, elementwise, full, is_float, kind, launch, op, require, shader
-from ortdiff.webgpu.ops.conv import explicit_pads
+from ortdiff.webgpu.accumulation import accumulator, sums_in_sequence
+from ortdiff.webgpu.ops.conv import conv, explicit_pads
 from ortdiff.webgpu.ops.generators import iota
 from ortdiff.webgpu.ops.movement import transpose
+from ortdiff.webgpu.ops.padding import pad_with
 from ortdiff.webgpu.ops.reduction import reduce, reduce_mean
 from ortdiff.webgpu.ops.scatter import scatter_blocks
 
@@ -34,6 +36,8 @@ class Windows(NamedTuple):
 
 def pool(x: Tensor, windows: Sequence[Windows], combine: str) -> Tensor:
     """`combine` is add, or max, which passes over NaN as the CPU does."""
+    if combine == "add" and len(windows) > 1 and x.size and sums_in_sequence(x.dtype):
+        return _sum_whole_windows(x, windows)
     before = "select(v, lowest_f32(), is_nan(v))" if combine == "max" and is_float(x.dtype) else "v"
     for along in windows:
         if along.taps == x.shape[along.axis] and (along.size, along.before, along.dilation) == (1, 0, 1):
@@ -57,7 +61,7 @@ def max_pool(x: Tensor, *, storage_order: int = 0, outputs: int = 1, **attribute
     return x, cast(origins, np.int64)
 
 
-@op("AveragePool")
+@op("AveragePool", half_sums=True)
 def average_pool(x: Tensor, *, count_include_pad: int = 0, **attributes: Any) -> Tensor:
     windows = _windows(x, **attributes)
     counts = np.ones((), np.int64)
@@ -74,7 +78,7 @@ def average_pool(x: Tensor, *, count_include_pad: int = 0, **attributes: Any) ->
     return elementwise("gpu_div(total, count)", total=pool(x, windows, "add"), count=divisors)
 
 
-@op("LpPool", since=2)
+@op("LpPool", since=2, half_sums=True)
 def lp_pool(x: Tensor, *, p: int = 2, **attributes: Any) -> Tensor:
     return _root(pool(_powers(x, p), _windows(x, **attributes), "add"), p)
 
@@ -84,12 +88,12 @@ def global_max_pool(x: Tensor) -> Tensor:
     return reduce(x, range(2, x.ndim), "max")
 
 
-@op("GlobalAveragePool")
+@op("GlobalAveragePool", half_sums=True)
 def global_average_pool(x: Tensor) -> Tensor:
     return reduce_mean(x, range(2, x.ndim))
 
 
-@op("GlobalLpPool", since=2)
+@op("GlobalLpPool", since=2, half_sums=True)
 def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
     return _root(reduce(_powers(x, p), range(2, x.ndim)), p)
 
@@ -144,6 +148,18 @@ def _windows(
     return windows
 
 
+def _sum_whole_windows(x: Tensor, windows: Sequence[Windows]) -> Tensor:
+    """In one sequence, not axis by axis: a convolution of each channel with ones."""
+    _, sizes, taps, _, _, strides, dilations = zip(*windows, strict=True)
+    widths = []
+    for along in windows:
+        reach = (along.size - 1) * along.stride + (along.taps - 1) * along.dilation + 1
+        widths.append((along.before, reach - along.before - x.shape[along.axis]))
+    channels = pad_with(x.reshape([-1, 1, *x.shape[2:]]), [(0, 0), (0, 0), *widths])
+    sums = conv(channels, full([1, 1, *taps], 1, x.dtype), strides=strides, dilations=dilations)
+    return sums.reshape([*x.shape[:2], *sizes])
+
+
 def _pool_axis(x: Tensor, along: Windows, combine: str, origins: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """The result and, given an int32 for each element, that of each maximum."""
     before, length, after = x.shape[: along.axis], x.shape[along.axis], x.shape[along.axis + 1 :]
@@ -151,7 +167,9 @@ def _pool_axis(x: Tensor, along: Windows, combine: str, origins: Tensor | None =
     inputs, outputs = {"x": x}, {"y": y}
     if origins is not None:
         inputs["origins"], outputs["winners"] = origins, winners
-    source = shader("pool", kind=kind(x.dtype), combine=combine, indexed=origins is not None)
+    source = shader(
+        "pool", kind=kind(x.dtype), combine=combine, add=accumulator("add", x.dtype), indexed=origins is not None
+    )
     parameters = {**along._asdict(), "length": length, "inner": math.prod(after)}
     launch(source, y.size, inputs, outputs, parameters, loops=along.taps)
     return y, winners

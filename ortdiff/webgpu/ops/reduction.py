@@ -7,8 +7,10 @@ import numpy as np
 
 from ortdiff.model.graph import Array
 from ortdiff.webgpu import Tensor, cast, ceil_div, elementwise, is_float, kind, launch, normal_axis, op, require, shader
+from ortdiff.webgpu.accumulation import accumulator, sums_in_sequence
 from ortdiff.webgpu.device import MAX_BINDINGS
 from ortdiff.webgpu.ops.movement import concat, narrow, spans, transpose
+from ortdiff.webgpu.ops.scan import scan
 
 CHUNK = 1024  # elements for one thread. Longer reductions take more passes, which also keeps their error small.
 BLOCK = 32  # elements that are combined before they join the thread's total
@@ -24,6 +26,9 @@ def reduce(x: Tensor, axes: Iterable[int], combine: str = "add", *, before: str 
     shape = [1 if axis in reduced else size for axis, size in enumerate(x.shape)]
     x = _grouped(x, reduced)
     count = x.shape[1]
+    if count and combine in ("add", "mul") and sums_in_sequence(x.dtype):
+        totals = narrow(scan(elementwise(before, v=x), 1, combine), 1, count - 1, 1)
+        return elementwise(after, v=totals, count=float(count)).reshape(shape)
     while True:
         x = _reduce_chunks(x, combine, before, after, count)
         if x.shape[1] == 1:
@@ -43,8 +48,7 @@ def _reduce_chunks(x: Tensor, combine: str, before: str, after: str, count: int)
     y = Tensor.empty([outer, chunks, inner], x.dtype)
     source = shader(
         "reduce",
-        kind=kind(x.dtype),
-        combine=combine,
+        combine=accumulator(combine, x.dtype),
         start=_neutral(combine, x),
         before=before,
         after=after if chunks == 1 else "v",
@@ -110,7 +114,7 @@ def _register(name: str, compute: Callable[[Tensor, list[int]], Tensor], ufunc: 
         chosen = tuple(_chosen(x.ndim, axes, noop_with_empty_axes))
         return np.asarray(ufunc.reduce(x, chosen, x.dtype.type, keepdims=bool(keepdims)))
 
-    @op(name, host=["axes"], fold=fold)
+    @op(name, host=["axes"], fold=fold, half_sums=True)
     def kernel(x: Tensor, axes: Array | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Tensor:
         chosen = _chosen(x.ndim, axes, noop_with_empty_axes)
         y = compute(x, chosen)

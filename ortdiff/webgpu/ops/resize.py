@@ -7,17 +7,9 @@ import numpy as np
 
 from ortdiff.model.graph import Array
 from ortdiff.webgpu import Tensor, cast, elementwise, is_float, kind, launch, normal_axis, op, require, shader
-from ortdiff.webgpu.context import current
 from ortdiff.webgpu.ops.gather import gather
 from ortdiff.webgpu.ops.movement import transpose
-from ortdiff.webgpu.resampling import Coordinates, interpolation_taps, nearest_sources, source_coordinates
-
-ROUNDINGS = {
-    "floor": "floor(at)",
-    "ceil": "ceil(at)",
-    "round_prefer_floor": "ceil(at - 0.5)",
-    "round_prefer_ceil": "floor(at + 0.5)",
-}
+from ortdiff.webgpu.resampling import ROUNDINGS, interpolation_taps, nearest_sources, source_coordinates
 
 
 @op("Resize", since=11, host=["roi", "scales", "sizes"])
@@ -45,25 +37,24 @@ def resize(
     regions = roi.reshape(2, -1).T if crops and roi is not None and roi.size else np.array([[0, 1]] * len(axes))
     plans = zip(scales, axes, sizes.tolist(), regions.astype(np.float32), strict=True)
 
-    y, outside = x, []
+    y, cropped = x, []
     for scale, axis, size, region in sorted(plans, key=lambda plan: plan[0]):  # shrinking first saves work
         length = x.shape[axis]
         if size == length and (not size or (scale == 1 and region.tolist() == [0, 1])):
             continue
-        coordinates = source_coordinates(coordinate_transformation_mode, length, size, scale, region)
-        at = coordinates.values()
+        at = source_coordinates(coordinate_transformation_mode, length, size, float(scale), region)
         if mode == "nearest":
-            y = gather(y, _nearest(coordinates, nearest_mode, length), axis=axis)
+            y = gather(y, nearest_sources(at, nearest_mode, length), axis=axis)
         else:
             stretch = max(1.0, 1 / float(scale)) if antialias and size else 1.0
             cubic = cubic_coeff_a if mode == "cubic" else None
             y = y if is_float(y.dtype) else cast(y, np.float32)
             y = weighted_taps(y, axis, *interpolation_taps(at, length, cubic, stretch, bool(exclude_outside)))
         if crops:
-            outside.append(Tensor.of(((at < 0) | (at > length - 1)).reshape([size] + [1] * (x.ndim - 1 - axis))))
-    for mask in outside:
-        code = f"select(y, {kind(y.dtype)}_from_f32(value), mask != 0u)"
-        y = elementwise(code, y=y, mask=mask, value=float(extrapolation_value))
+            cropped.append((at.reshape([size] + [1] * (x.ndim - 1 - axis)), length))
+    for at, length in cropped:
+        code = f"select(y, {kind(y.dtype)}_from_f32(value), at < 0.0 || at > last)"
+        y = elementwise(code, y=y, at=at, last=float(length - 1), value=float(extrapolation_value))
     return y if y.dtype == x.dtype else _saturated(y, x)
 
 
@@ -106,11 +97,15 @@ def col2im(
     return y
 
 
-def weighted_taps(x: Tensor, axis: int, sources: Array, weights: Array) -> Tensor:
+def weighted_taps(x: Tensor, axis: int, sources: Array | Tensor, weights: Array | Tensor) -> Tensor:
     """Along `axis`, y[k] is the sum of weights[k, tap] * x[sources[k, tap]]."""
     size, taps = sources.shape
     y = Tensor.empty([*x.shape[:axis], size, *x.shape[axis + 1 :]], x.dtype)
-    inputs = {"x": x, "sources": Tensor.of(sources, np.int32), "weights": Tensor.of(weights, np.float32)}
+    inputs = {
+        "x": x,
+        "sources": sources if isinstance(sources, Tensor) else Tensor.of(sources, np.int32),
+        "weights": weights if isinstance(weights, Tensor) else Tensor.of(weights, np.float32),
+    }
     parameters = {"length": x.shape[axis], "size": size, "taps": taps, "inner": math.prod(x.shape[axis + 1 :])}
     launch(shader("weighted_taps"), y.size, inputs, {"y": y}, parameters, loops=taps)
     return y
@@ -127,20 +122,6 @@ def _scales_and_sizes(shape: list[int], scales: Array | None, sizes: Array | Non
     require(policy in ("not_larger", "not_smaller"), f"Resize with keep_aspect_ratio_policy {policy!r}")
     scales[:] = scales.min() if policy == "not_larger" else scales.max()
     return scales, ((scales * lengths).astype(np.float64) + 0.5).astype(np.int64)
-
-
-def _nearest(coordinates: Coordinates, rounding: str, length: int) -> Tensor:
-    """The CPU's source indices. Under --arithmetic the shader divides for itself, as shipped runtimes do."""
-    if not current().arithmetic:
-        return Tensor.of(nearest_sources(coordinates.values(), rounding, length))
-    return elementwise(
-        f"let at = gpu_div(numerator, divisor) + offset; return clamp(i32({ROUNDINGS[rounding]}), 0, last);",
-        np.int32,
-        numerator=Tensor.of(coordinates.numerators, np.float32),
-        divisor=float(coordinates.divisor),
-        offset=float(coordinates.offset),
-        last=length - 1,
-    )
 
 
 def _saturated(y: Tensor, like: Tensor) -> Tensor:

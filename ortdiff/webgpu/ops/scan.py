@@ -6,6 +6,7 @@ import numpy as np
 
 from ortdiff.model.graph import Array
 from ortdiff.webgpu import Tensor, ceil_div, elementwise, full, kind, launch, normal_axis, op, shader, strides_of
+from ortdiff.webgpu.accumulation import accumulator, sums_in_sequence
 from ortdiff.webgpu.ops.gather import gather
 from ortdiff.webgpu.ops.movement import narrow
 
@@ -18,25 +19,33 @@ def scan(x: Tensor, axis: int, combine: str = "add", *, exclusive: bool = False,
     axis = normal_axis(axis, x.ndim)
     outer, size, inner = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
     chunks = ceil_div(size, CHUNK)
-    y, totals = Tensor.empty(x.shape, x.dtype), Tensor.empty([outer, chunks, inner], x.dtype)
-    parameters = {"size": size, "inner": inner, "chunks": chunks, "exclusive": exclusive, "reverse": reverse}
-    source = shader("scan", kind=kind(x.dtype), combine=combine, chunk=CHUNK)
+    y = Tensor.empty(x.shape, x.dtype)
+    source = shader("scan", combine=accumulator(combine, x.dtype), chunk=CHUNK)
 
-    def run_from(starts: Tensor) -> None:
+    def run_from(starts: Tensor, skipped: int = 0) -> Tensor:
+        totals = Tensor.empty(starts.shape, x.dtype)
+        sizes = {"size": size, "inner": inner, "chunks": starts.shape[1], "skipped": skipped}
+        parameters = {**sizes, "exclusive": exclusive, "reverse": reverse}
         launch(source, totals.size, {"x": x, "starts": starts}, {"y": y, "totals": totals}, parameters)
+        return totals
 
-    run_from(full(totals.shape, NEUTRAL[combine], x.dtype))
+    if sums_in_sequence(x.dtype):  # each chunk waits for the one before it
+        totals = full([outer, 1, inner], NEUTRAL[combine], x.dtype)
+        for skipped in range(0, size, CHUNK):
+            totals = run_from(totals, skipped)
+        return y
+    totals = run_from(full([outer, chunks, inner], NEUTRAL[combine], x.dtype))
     if chunks > 1:
         run_from(scan(totals, 1, combine, exclusive=True))
     return y
 
 
-@op("CumSum", host=["axis"])
+@op("CumSum", host=["axis"], half_sums=True)
 def cumulative_sum(x: Tensor, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
     return scan(x, axis.item(), exclusive=bool(exclusive), reverse=bool(reverse))
 
 
-@op("CumProd", host=["axis"])
+@op("CumProd", host=["axis"], half_sums=True)
 def cumulative_product(x: Tensor, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
     return scan(x, axis.item(), "mul", exclusive=bool(exclusive), reverse=bool(reverse))
 

@@ -9,13 +9,13 @@ from ortdiff.webgpu.ops.reduction import arg_max, reduce, reduce_mean
 from ortdiff.webgpu.ops.views import flatten
 
 
-@op("Softmax", since=13)
+@op("Softmax", since=13, half_sums=True)
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     powers = elementwise("gpu_exp(x - peak)", x=x, peak=reduce(x, [axis], "max"))
     return elementwise("gpu_div(a, b)", a=powers, b=reduce(powers, [axis]))
 
 
-@op("LogSoftmax", since=13)
+@op("LogSoftmax", since=13, half_sums=True)
 def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     shifted = elementwise("a - b", a=x, b=reduce(x, [axis], "max"))
     # The peak's own 1 is kept out of the sum, where it would swallow small terms: log1p adds it back.
@@ -34,7 +34,7 @@ def hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
 
 
 def _register_flattening(name: str, function: Callable[..., Tensor]) -> None:
-    @op(name)
+    @op(name, half_sums=True)
     def before_opset_13(x: Tensor, *, axis: int = 1) -> Tensor:
         return function(flatten(x, axis=axis)).reshape(x.shape)
 

@@ -7,7 +7,7 @@ LARGE = 1e9  # from here x² + 1 is x², and it may overflow
 FUNCTIONS = {
     "Acos": "select(nan(), acos(x), magnitude_bits(x) <= 0x3f800000u)",
     "Acosh": f"select(select(acosh(x), gpu_log(x) + log(2.0), x > {LARGE}), nan(), x < 1.0 || is_nan(x))",
-    "Asin": "select(nan(), asin(x), magnitude_bits(x) <= 0x3f800000u)",
+    "Asin": "select(nan(), arcsine(x), magnitude_bits(x) <= 0x3f800000u)",
     "Asinh": f"keep_nan(x, copy_sign(select(asinh(abs(x)), gpu_log(abs(x)) + log(2.0), abs(x) > {LARGE}), x))",
     "Atan": f"keep_nan(x, atan(clamp(x, -{LARGE}, {LARGE})))",
     "Atanh": """

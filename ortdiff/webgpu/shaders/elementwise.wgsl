@@ -3,12 +3,25 @@
 const ERROR_STEP = 0x2000;  // one ULP of f16
 {% endif %}
 
-fn apply({% for name, _ in operands %}{{ name }}: in_{{ name }}_t, {% endfor %}) -> {{ "bool" if predicate else "out_t" }} {
-{% for name in numbers %}
-    let {{ name }} = p.{{ name }};
-{% endfor %}
+{% if as_written %}
+fn apply_as_written({% for name, _ in operands %}{{ name }}: f16, {% endfor %}) -> f16 {
+  {% for name, is_float in numbers %}
+    let {{ name }} = {{ "f16" if is_float else "" }}(p.{{ name }});
+  {% endfor %}
     {{ code }}
 }
+
+fn apply({% for name, _ in operands %}{{ name }}: f32, {% endfor %}) -> f32 {
+    return f32(apply_as_written({% for name, _ in operands %}f16({{ name }}), {% endfor %}));
+}
+{% else %}
+fn apply({% for name, _ in operands %}{{ name }}: in_{{ name }}_t, {% endfor %}) -> {{ "bool" if predicate else "out_t" }} {
+  {% for name, _ in numbers %}
+    let {{ name }} = p.{{ name }};
+  {% endfor %}
+    {{ code }}
+}
+{% endif %}
 
 {% if native_half %}
 fn apply_half({% for name, _ in operands %}{{ name }}: f16, {% endfor %}) -> f16 {

@@ -19,7 +19,7 @@ fn main(i: i32) {
 {% elif combine == "max" %}
         total = select(total, value, less_{{ kind }}(total, value));
 {% else %}
-        total += value;
+        total = {{ add }}(total, value);
 {% endif %}
     }
     set_y(i, total);

@@ -19,10 +19,16 @@ fn main(i: i32) {
     at += rest % p.batch{{ axis }}.x * p.batch{{ axis }}.yz;
     rest /= p.batch{{ axis }}.x;
 {% endfor %}
+    let width = (p.columns.x * p.lines.x + 3) / 4 * 4;
+    let corner = (batch * p.rows.x + row) * width + column;
 {% for r in range(rows) %}
     let row{{ r }} = min(row + {{ r }}, p.rows.x - 1) * p.rows.y;
   {% for c in range(columns) %}
+    {% if continues %}
+    var sum{{ r }}_{{ c }} = earlier(select(0, corner + {{ r }} * width + {{ c }}, row + {{ r }} < p.rows.x && column + {{ c }} < width));
+    {% else %}
     var sum{{ r }}_{{ c }} = y_t();
+    {% endif %}
   {% endfor %}
 {% endfor %}
 {% for c in range(columns) %}
@@ -42,7 +48,7 @@ fn main(i: i32) {
     {% if packed %}
         sum{{ r }}_{{ c }} += dot(a{{ r }}, b{{ c }});
     {% else %}
-        sum{{ r }}_{{ c }} = add_{{ kind }}(sum{{ r }}_{{ c }}, mul_{{ kind }}(a{{ r }}, b{{ c }}));
+        sum{{ r }}_{{ c }} = {{ add }}(sum{{ r }}_{{ c }}, mul_{{ kind }}(a{{ r }}, b{{ c }}));
     {% endif %}
   {% endfor %}
 {% endfor %}
@@ -59,8 +65,6 @@ fn main(i: i32) {
 {% endfor %}
     }
 
-    let width = (p.columns.x * p.lines.x + 3) / 4 * 4;
-    let corner = (batch * p.rows.x + row) * width + column;
 {% for r in range(rows) %}
     if row + {{ r }} < p.rows.x {
         let added = select(y_t(), bias((row + {{ r }}) * p.biased), p.biased != 0);
@@ -68,7 +72,7 @@ fn main(i: i32) {
         if column + {{ c }} < width {
             set_y((corner + {{ r }} * width + {{ c }}) >> {{ 2 if lanes > 1 else 0 }}u, {{ "vec4" if lanes > 1 else "y_t" }}(
     {% for lane in range(lanes) %}
-                add_{{ kind }}(sum{{ r }}_{{ c + lane }}, added),
+                {{ add }}(sum{{ r }}_{{ c + lane }}, added),
     {% endfor %}
             ));
         }

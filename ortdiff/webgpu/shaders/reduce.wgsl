@@ -11,10 +11,10 @@ fn main(i: i32) {
     for (var left = min({{ chunk }}, p.size - first); left > 0; left -= {{ block }}) {
         var part = {{ start }};
         for (var steps = min({{ block }}, left); steps > 0; steps--) {
-            part = {{ combine }}_{{ kind }}(part, before(x(at)));
+            part = {{ combine }}(part, before(x(at)));
             at += p.inner;
         }
-        total = {{ combine }}_{{ kind }}(total, part);
+        total = {{ combine }}(total, part);
     }
     set_y(i, after(total, p.count));
 }

@@ -29,6 +29,10 @@ fn round_to_half(x: f32) -> f32 {
     return keep_nan(x, copy_sign(bitcast<f32>(rounded), x));
 }
 
+// A term joins a float16 total.
+fn add_in_half(total: f32, term: f32) -> f32 { return round_to_half(total + round_to_half(term)); }
+fn mul_in_half(total: f32, term: f32) -> f32 { return round_to_half(total * round_to_half(term)); }
+
 fn is_normal_half(x: f32) -> bool { return magnitude_bits(x) - 0x38800000u < 0x477fe000u - 0x38800000u; }
 // WGSL bounds the error only for divisors up to 2^14, whose reciprocals are normal.
 fn half_div(a: f16, b: f16) -> f16 { return select(a / b, f16(f32(a) / f32(b)), abs(b) > 16384.0); }

@@ -20,6 +20,14 @@ fn expm1(x: f32) -> f32 {
     return select(gpu_exp(x) - 1.0, series, abs(x) < 0.5 && is_finite(x));
 }
 
+// WGSL's asin may be 6.8e-5 off however small x is, and Direct3D's is. Below one half, its Taylor series.
+fn arcsine(x: f32) -> f32 {
+    let t = x * x;
+    let tail = 231.0 / 13312.0 + t * (143.0 / 10240.0 + t * (6435.0 / 557056.0 + t * (12155.0 / 1245184.0)));
+    let middle = 15.0 / 336.0 + t * (35.0 / 1152.0 + t * (63.0 / 2816.0 + t * tail));
+    return select(asin(x), x * (1.0 + t * (1.0 / 6.0 + t * (0.075 + t * middle))), abs(x) < 0.5);
+}
+
 fn softplus(x: f32) -> f32 { return keep_nan(x, max(x, 0.0) + log1p(gpu_exp(-abs(x)))); }
 
 // Least-squares fits: erf(x) / x in x² below 1, and log(1 - erf(x)) in x from 1 to 4.
@@ -37,7 +45,8 @@ fn erf(x: f32) -> f32 {
 fn half_exp(x: f32) -> f32 { return gpu_exp(x - 1.0) * 1.35914091; }
 
 fn gelu(x: f32) -> f32 { return 0.5 * x * (1.0 + erf(x * 0.70710678)); }
-fn gelu_tanh(x: f32) -> f32 { return 0.5 * x * (1.0 + gpu_tanh(x * (0.79788456 + 0.035677408 * x * x))); }
+// (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative x as the sum does.
+fn gelu_tanh(x: f32) -> f32 { return x * sigmoid(x * (1.59576912 + 0.071354816 * x * x)); }
 fn hard_sigmoid(x: f32, alpha: f32, beta: f32) -> f32 { return keep_nan(x, clamp(alpha * x + beta, 0.0, 1.0)); }
 
 // x tanh(softplus(x)), in a form that keeps its precision for negative x.
