@@ -9,13 +9,18 @@ from ortdiff.text import closest
 if TYPE_CHECKING:
     from ortdiff.targets.base import Target, TargetSettings
 
-_RUNTIME_SETTINGS = ("provider_options", "optimization")
+_RUNTIME_SETTINGS = ("provider_options", "optimization", "session_options")
 _WEB_SETTINGS = (*_RUNTIME_SETTINGS, "adapter", "browser", "serve")
+_VERSIONED = {
+    "web": _WEB_SETTINGS,
+    "web-jsep": _WEB_SETTINGS,
+    "web-wasm": ("optimization", "session_options", "browser", "serve"),
+    "transformers.js": _WEB_SETTINGS,
+}
 _SETTINGS = {
     "wgpu": ("adapter", "arithmetic", "kernels"),
     "ort-webgpu": (*_RUNTIME_SETTINGS, "adapter"),
-    "web": _WEB_SETTINGS,
-    "web-jsep": _WEB_SETTINGS,
+    **_VERSIONED,
     "ort:PROVIDER": _RUNTIME_SETTINGS,
 }
 
@@ -45,15 +50,22 @@ def open_target(name: str, settings: "TargetSettings") -> "Target":
     return WebTarget(name, settings)
 
 
+def releases_between(kind: str, old: str, new: str, *, nightlies: bool = False) -> list[str]:
+    """The names of the targets from `kind@old` to `kind@new`, both included, the oldest first."""
+    from ortdiff.targets.web.release import package_of
+
+    versions = package_of(_kind(f"{kind}@{old}..{new}")).between(old, new, nightlies=nightlies)
+    return [f"{kind}@{version}" for version in versions]
+
+
 def _kind(name: str) -> str:
-    if name.startswith("ort:"):
-        return "ort:PROVIDER"
-    kind, pinned, _ = name.partition("@")
+    stated, pinned, _ = name.partition("@")
+    kind = "ort:PROVIDER" if name.startswith("ort:") else stated
     if kind not in _SETTINGS:
         known = [*(known for known in _SETTINGS if ":" not in known), "ort:cpu", "ort:cuda"]
         raise OrtdiffError(f"unknown target {name!r}; the targets are {', '.join(_SETTINGS)}{closest(kind, known)}")
-    if pinned and not kind.startswith("web"):
-        raise OrtdiffError(f"target {kind!r} takes no @version; only web and web-jsep do")
+    if pinned and kind not in _VERSIONED:
+        raise OrtdiffError(f"target {stated!r} takes no @version; only {', '.join(_VERSIONED)} do")
     return kind
 
 

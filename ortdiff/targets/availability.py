@@ -9,8 +9,8 @@ from ortdiff.targets import open_target
 from ortdiff.targets.background import in_background
 from ortdiff.targets.base import TargetSettings
 from ortdiff.targets.isolated import installed_providers
-from ortdiff.targets.web.browser import find_browser
-from ortdiff.targets.web.release import cached_versions
+from ortdiff.targets.web.hosts import find_browser, how_to_install, installed
+from ortdiff.targets.web.versions import RUNTIME
 
 _NO_TARGETS = {"ort:azure"}  # part of every build; it calls a service and runs no node of a model
 
@@ -38,12 +38,15 @@ def _try(name: str) -> Availability:
 
 
 def _web() -> Availability:
-    name = "web, web-jsep"
+    name = "web, web-jsep, web-wasm, transformers.js"
     try:
         browser = find_browser()
     except OrtdiffError as error:
         return Availability(name, False, str(error))
-    cached = cached_versions()
+    if (firefox := installed("Firefox")) != browser:
+        fallback = firefox or f"Firefox, which is not installed{how_to_install('Firefox')}"
+        browser += f", and for float16 where that has no shader-f16, {fallback}"
+    cached = RUNTIME.cached()
     if shutil.which("npm"):
         return Availability(name, True, f"{browser}; any release, through npm")
     if cached:

@@ -1,6 +1,6 @@
 """`ortdiff doctor`: what this machine can run, and how its adapter computes."""
 
-import importlib.metadata
+import importlib
 import platform
 
 import numpy as np
@@ -23,7 +23,8 @@ FINE = 1e-5  # an error above this is worth a user's attention
 
 def examine(adapter: str | None = None) -> Checkup:
     packages = [f"ortdiff {__version__}"]
-    packages += [f"{name} {importlib.metadata.version(name)}" for name in ("onnxruntime", "onnx", "wgpu")]
+    # By module, since onnxruntime also comes from packages of other names, such as onnxruntime-gpu.
+    packages += [f"{name} {importlib.import_module(name).__version__}" for name in ("onnxruntime", "onnx", "wgpu")]
     adapters = list_adapters()
     checkup = Checkup(", ".join((*packages, f"Python {platform.python_version()}")), [*map(_described, adapters)])
     try:

@@ -15,7 +15,7 @@ from playwright.sync_api import sync_playwright
 
 import ortdiff
 from ortdiff.targets.cpu import CpuTarget
-from ortdiff.targets.web.browser import SOFTWARE, find_browser
+from ortdiff.targets.web.hosts import SOFTWARE, find_browser
 from ortdiff.targets.web.release import find_release
 from ortdiff.workflows.reproducer_check import check_for
 from tests.models import graph, model, node, normal

@@ -8,8 +8,9 @@ import pytest
 
 import ortdiff
 from ortdiff.errors import OrtdiffError
+from ortdiff.targets.web import hosts, weights
 from ortdiff.targets.web import target as web_target
-from ortdiff.targets.web.browser import SOFTWARE, Browser, find_browser
+from ortdiff.targets.web.browser import Browser
 from ortdiff.targets.web.release import find_release
 from tests.models import model, node, normal
 from tests.runtimes import (
@@ -66,9 +67,9 @@ def test_shaders_outlive_pieces_until_a_reset(old):
     assert splits_rightly(10)
 
 
-def test_an_opset_that_the_release_does_not_know_is_lowered_with_a_note(old):
+def test_an_opset_that_the_release_does_not_know_is_lowered(old):
     assert run(old, [node("Neg", "x", "y")], {"x": np.float32([2])}, opset=23).tensors["y"] == -2
-    assert "up to 20" in old.notes()[0]
+    assert old.loadable(piece_of(model([node("Neg", "x", "y")], {"x": normal(1)}, opset=23))).opsets[""] == 20
 
 
 def test_a_kept_session_takes_new_feeds(old):
@@ -117,7 +118,7 @@ def test_a_failure_without_words_is_an_error_and_the_target_goes_on(local_build,
 
 
 def test_large_weights_travel_as_files(local_build, monkeypatch):
-    monkeypatch.setattr(web_target, "EXTERNAL_FROM_BYTES", 0)
+    monkeypatch.setattr(weights, "EXTERNAL_FROM_BYTES", 0)
     feeds, constants = {"x": normal(2000)}, {"a": normal(2000, seed=1), "b": normal(2000, seed=2)}
     outcome = run(local_build, [node("Add", "x a", "sum"), node("Mul", "sum b", "y")], feeds, constants)
     np.testing.assert_allclose(outcome.tensors["y"], (feeds["x"] + constants["a"]) * constants["b"], rtol=1e-6)
@@ -138,7 +139,7 @@ def test_a_crashed_page_is_an_error_and_the_target_goes_on():
 
 def test_a_gpu_that_the_browser_cannot_use_gives_way_to_swiftshader_with_a_note(monkeypatch):
     monkeypatch.setattr(web_target, "may_have_gpu", lambda: True)
-    monkeypatch.setattr(web_target, "HARDWARE", ("--disable-gpu",))
+    monkeypatch.setattr(hosts, "HARDWARE", ("--disable-gpu",))
     with start(OLD_JSEP) as target:
         assert_works(target)
         assert "SwiftShader" in target.description
@@ -167,7 +168,7 @@ def test_a_served_page_is_behind_its_token_and_works_in_a_browser_of_the_users(c
         assert status(url.path) == 200
         refused = ["/", "/commands", "/wrong/worker.js", f"{url.path}../x", f"{url.path}runtime/../../pyproject.toml"]
         assert {status(path) for path in refused} == {status("/0/result", "POST")} == {404}
-        browser = Browser(find_browser(), url.geturl(), SOFTWARE)
+        browser = Browser(hosts.Host(hosts.find_browser(), on_swiftshader=True), url.geturl())
         try:
             assert_works(target)
             assert status(f"{url.path}commands") == 409

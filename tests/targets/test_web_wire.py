@@ -1,9 +1,14 @@
 import numpy as np
+import onnx
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from ortdiff.model.export import to_onnx, to_onnx_and_weights
+from ortdiff.model.graph import Node
+from ortdiff.model.piece import Piece
 from ortdiff.targets.web import wire
+from ortdiff.targets.web.weights import serialized
 
 TYPES = st.sampled_from(["bool", "uint8", "int16", "int64", "float16", "float32", "float64"])
 TENSORS = arrays.arrays(TYPES, arrays.array_shapes(min_dims=0, min_side=0, max_side=3))
@@ -16,3 +21,12 @@ def test_a_message_survives_the_round_trip(tensors, text):
     assert list(received) == list(tensors)
     for name, value in tensors.items():
         np.testing.assert_array_equal(received[name], value, strict=True)
+
+
+@given(st.lists(st.sampled_from([0, 1, 31, 32, 1024, 1025, 4095, 4096, 600_000]), min_size=1, max_size=4))
+def test_weights_that_are_spliced_in_give_the_model_that_protobuf_would_write(sizes):
+    constants = {f"w{position}": np.arange(size, dtype=np.float32) for position, size in enumerate(sizes)}
+    piece = Piece([Node(0, "join", "Concat", "", 17, tuple(constants), ("y",))], [], constants, ["y"], {"": 17})
+    chunks, files = serialized(*to_onnx_and_weights(piece, {}), "1.31.1")
+    assert not files
+    assert onnx.load_from_string(b"".join(chunks)) == to_onnx(piece, {})

@@ -1,9 +1,11 @@
 """Run a browser until standard input closes or says anything, then remove every trace of it.
 
-A program of its own, so that this happens however ortdiff ends, SIGKILL included. Its arguments are the browser's
-command line. The browser's messages pass through on standard error, and the keeper ends when the browser does.
+A program of its own, so that this happens however ortdiff ends, SIGKILL included. Its arguments are the profile's
+files, as JSON, and the browser's command line, with {profile} for that folder. The browser's messages pass through on
+standard error, and the keeper ends when the browser does.
 """
 
+import json
 import os
 import shutil
 import signal
@@ -14,18 +16,23 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 
-def main(command: list[str]) -> int:
+def main(files: dict[str, str], command: list[str]) -> int:
     finished = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: finished.set())
     folder = tempfile.mkdtemp(prefix="ortdiff-")
     try:
+        profile = Path(folder, "profile")
+        profile.mkdir()
+        for name, text in files.items():
+            (profile / name).write_text(text)
         # A relative TMPDIR keeps the browser's socket within the 108 bytes that such a path may have.
-        private = {"TMPDIR": ".", "XDG_CONFIG_HOME": folder, "XDG_CACHE_HOME": folder}
+        private = {"TMPDIR": ".", **dict.fromkeys(("HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"), folder)}
         browser = subprocess.Popen(
-            [command[0], f"--user-data-dir={os.path.join(folder, 'profile')}", *command[1:]],
+            [part.replace("{profile}", str(profile)) for part in command],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             cwd=folder,
@@ -59,4 +66,4 @@ def _remove(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main(json.loads(sys.argv[1]), sys.argv[2:]))

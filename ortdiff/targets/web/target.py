@@ -1,189 +1,204 @@
-"""`web` and `web-jsep`: onnxruntime-web, in a headless browser or in any that opens the page."""
+"""The web targets: onnxruntime-web, in a headless browser or in any that opens the page."""
 
-import math
 import re
-import sys
-import threading
-from collections.abc import Mapping
-from concurrent.futures import wait
-from functools import cached_property
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import onnx
 
 from ortdiff.errors import OrtdiffError
-from ortdiff.model.graph import Array
-from ortdiff.targets.background import in_background
-from ortdiff.targets.base import Capabilities, TargetSettings
+from ortdiff.model.graph import Model, Node, Value
+from ortdiff.model.piece import Piece
+from ortdiff.targets.base import Capabilities, Outcome, TargetSettings
 from ortdiff.targets.jobs import Assignment, Job, Reply
-from ortdiff.targets.runtime import FORCE_CPU, NO_F16, START_SECONDS, RuntimeTarget, idle_model
+from ortdiff.targets.runtime import FORCE_CPU, NO_F16, RuntimeTarget, idle_model
 from ortdiff.targets.web import wire
-from ortdiff.targets.web.browser import HARDWARE, SOFTWARE, Browser, find_browser, may_have_gpu
+from ortdiff.targets.web.connection import Connection, require_options_read
+from ortdiff.targets.web.hosts import Host, find_browser, how_to_install, installed, may_have_gpu
 from ortdiff.targets.web.release import find_release
-from ortdiff.targets.web.server import TIMEOUT_HINT, PageLost, PageServer
+from ortdiff.targets.web.server import PageLost
+from ortdiff.targets.web.weights import serialized
 
-EXTERNAL_FROM_BYTES = 1 << 30  # a model is one protobuf message, and the runtime holds it twice while loading
+_GPU_TYPES = {"UNDEFINED", "FLOAT", "FLOAT16", "INT32", "INT64", "UINT32", "UINT8", "BOOL"}
 _PLACED_ON = re.compile(r"(All nodes|Node\(s\)) placed on \[(\w+)\]")
 _PLACED_NODE = re.compile(r"VerifyEachNodeIsAssignedToAnEp\]\s+(\S+) \((.*)\)")
 
 
-class _NoAdapter(OrtdiffError):
-    pass
-
-
 class WebTarget(RuntimeTarget):
-    capabilities = Capabilities(takes_sequences=False)
-
     def __init__(self, name: str, settings: TargetSettings) -> None:
         super().__init__(name, settings)
+        is_cpu = name.partition("@")[0] == "web-wasm"
+        self.capabilities = Capabilities(takes_sequences=False, is_cpu=is_cpu)
+        self._provider = "wasm" if is_cpu else "webgpu"
         if settings.serve is not None and settings.browser is not None:
             raise OrtdiffError("--browser does not apply with --serve, where you open the page yourself")
-        self._executable = find_browser(settings.browser) if settings.serve is None else None
+        if is_cpu and self._session_options().capture:
+            raise OrtdiffError(f"graph capture does not apply to target {name!r}, which has no GPU commands to record")
+        hosts = self._hosts(find_browser(settings.browser)) if settings.serve is None else []
+        self._first_choice = hosts[0] if hosts else None
         self._release = find_release(name)
-        self._server = PageServer(settings.serve or 0)
-        self._server.files |= {f"runtime/{name}": path for name, path in self._release.files().items()}
-        self._browser: Browser | None = None
-        self._launching = threading.Lock()
-        self._closed = False
-        self._running = False  # the page has a live runtime
-        if self._executable is None:
-            print(f"Open {self._server.url} in the browser to test, and keep it in front.", file=sys.stderr, flush=True)
-        self._ready = in_background(self._connect)
+        self._page = self._connect(hosts)
+        # A browser or an adapter that the user has named is never exchanged.
+        self._may_move = bool(hosts) and not is_cpu and settings.browser is None and settings.adapter is None
 
-    @cached_property
+    @property
     def description(self) -> str:  # type: ignore[override]
-        hello = self._ready.result()
-        version = self._release.version or f"{hello['version']} (local build)"
-        parts = [f"onnxruntime-web {version}", hello["browser"], hello["adapter"], *([] if hello["f16"] else [NO_F16])]
-        return ", ".join(parts)
+        hello, release = self._page.hello, self._release
+        runtime = f"onnxruntime-web {release.version or hello['version'] + ' (local build)'}"
+        parts = [release.library, runtime, hello["browser"], hello["adapter"], None if hello["f16"] else NO_F16]
+        return ", ".join(filter(None, parts))
 
     def has_option(self, name: str) -> bool:
-        return name in self._ready.result()["read"]
+        return name in self._page.hello["read"]
 
     def recipe(self) -> dict[str, Any]:
-        options = _typed(self._provider_options())
-        return {"provider_options": options, "bundle": self._release.bundle, "version": self._release.version}
+        return super().recipe() | {
+            "provider_options": _typed(self._provider_options()),
+            "execution_provider": self._provider,
+            "bundle": self._release.bundle,
+            "version": self._release.version,
+        }
+
+    def notes(self) -> list[str]:
+        first, host = self._first_choice, self._page.host
+        gave_way = first and host and host.on_swiftshader and not first.on_swiftshader
+        note = "The browser could not use this machine's GPU, and ran on SwiftShader."
+        return [*([note] if gave_way else []), *super().notes()]
+
+    def admit(self, model: Model) -> None:
+        super().admit(model)
+        stated = (info.type.tensor_type.elem_type for info in model.declared.values())
+        if onnx.TensorProto.FLOAT16 in stated or _has_float16(model.graph.nodes, model.constants.values()):
+            self._seek_f16()
+
+    def load(self, piece: Piece, run: Job, *, fixed: bool = True, capture: bool = True) -> Reply:
+        if self._may_move and _has_float16(piece.nodes, (*run.feeds.values(), *piece.constants.values())):
+            self._seek_f16()
+        return super().load(piece, run, fixed=fixed, capture=capture)
 
     def close(self) -> None:
-        with self._launching:
-            was_closed, self._closed = self._closed, True
-        if not was_closed:
-            self._server.close()
-            wait([self._ready])
-            self._end_browser()
+        self._page.close()
 
-    def _connect(self) -> wire.Header:
-        wants_software = "swiftshader" in (self.settings.adapter or "").lower()
-        if self._executable and may_have_gpu() and not wants_software:
-            self._adapter_flags: tuple[str, ...] = HARDWARE
-            try:
-                return self._start()
-            except _NoAdapter:
-                self._notes["The browser could not use this machine's GPU, and ran on SwiftShader."] = None
-                self._end_browser()
-        self._adapter_flags = SOFTWARE
-        return self._start()
+    def _hosts(self, executable: str) -> list[Host]:
+        """The best first."""
+        best = Host(executable, optimizes_wasm=self.capabilities.is_cpu)
+        if best.engine == "Firefox":
+            return [best]
+        software = Host(executable, on_swiftshader=True, optimizes_wasm=self.capabilities.is_cpu)
+        wants_software = self.capabilities.is_cpu or "swiftshader" in (self.settings.adapter or "").lower()
+        return [best, software] if may_have_gpu() and not wants_software else [software]
 
-    def _start(self) -> wire.Header:
-        """Has the page load the runtime afresh, which alone clears its shader caches."""
-        with self._launching:
-            if self._executable and not self._browser and not self._closed:
-                self._browser = Browser(self._executable, self._server.url, self._adapter_flags)
-        options = _typed(self.settings.provider_options)
-        header = {"bundle": self._release.bundle, "adapter": self.settings.adapter, "options": options}
-        request = wire.pack(header, {"model": np.frombuffer(idle_model().SerializeToString(), np.uint8)})
-        awaits_user = self._executable is None and self._server.page is None
+    def _connect(self, hosts: list[Host]) -> Connection:
+        header = {
+            "bundle": self._release.bundle,
+            "provider": self._provider,
+            "adapter": self.settings.adapter,
+            "options": _typed(self._provider_options()),
+        }
+        start = wire.pack(header, {}, [idle_model().SerializeToString()])
+        return Connection(self.name, self._release, hosts, self.settings.serve or 0, start)
+
+    def _seek_f16(self) -> None:
+        """Moves to Firefox if Chromium's adapter has no shader-f16 and Firefox's has."""
+        may_move, self._may_move = self._may_move, False
+        host = self._page.host
+        if not (may_move and host and host.engine == "Chromium" and (firefox := installed("Firefox"))):
+            return
+        if not host.on_swiftshader and self._page.hello["f16"]:
+            return
+        self._page.close()
+        self._kept.clear()
+        self._page = self._connect([Host(firefox)])
         try:
-            self._server.wait_for_page(math.inf if awaits_user else START_SECONDS, self._obituary)
-            hello, _ = wire.unpack(self._server.ask("start", {"request": request}, START_SECONDS))
-        except PageLost as error:
-            raise _NoAdapter(f"target {self.name!r} cannot start: {str(error).removesuffix(TIMEOUT_HINT)}") from None
-        if "error" in hello:
-            kind = OrtdiffError if "adapter" in hello else _NoAdapter
-            raise kind(f"target {self.name!r} cannot start: {hello['error']}")
-        _require_options_read(hello, self.name)
-        self._running = True
-        return hello
+            if self._page.hello["f16"]:
+                self._notes["Chromium's adapter has no shader-f16, so float16 was computed in Firefox."] = None
+                return
+        except OrtdiffError as error:
+            self._notes[f"Firefox was tried for float16, but {error}."] = None
+        self._page.close()
+        self._page = self._connect(self._hosts(host.executable))
 
-    def _obituary(self) -> str | None:
-        if self._closed:
-            return "it was closed"
-        return self._browser.obituary() if self._browser else None
+    def _failure(self, piece: Piece, feeds: Mapping[str, Value], error: str) -> Outcome:
+        try:
+            return super()._failure(piece, feeds, error)
+        except OrtdiffError as lack_of_f16:
+            raise OrtdiffError(f"{lack_of_f16}. {self._way_to_f16()}") from None
+
+    def _way_to_f16(self) -> str:
+        if not installed("Firefox"):
+            return f"Without a GPU, install Firefox{how_to_install('Firefox')}, which ortdiff then uses for float16"
+        if self.settings.browser or self.settings.adapter or self.settings.serve is not None:
+            return "Without --browser, --adapter and --serve, ortdiff looks for a browser that has shader-f16"
+        return " ".join([*self._notes, "Firefox has shader-f16 on Mesa's lavapipe"])
 
     def _execute(self, job: Job) -> Reply:
         if refused := [name for name, value in job.feeds.items() if not wire.can_carry(value)]:
             return Reply(error=f"onnxruntime-web takes plain tensors only, which input {refused[0]!r} is not")
-        self._ready.result()
-        if not self._running:
-            self._start()
         try:
-            header, tensors = wire.unpack(self._server.ask("run", self._request(job), self.settings.timeout))
+            header, tensors = wire.unpack(self._page.ask(self._request(job), self.settings.timeout))
         except PageLost as error:
-            self._abandon()
+            self._forget()
+            self._page.abandon()
             return Reply(error=str(error))
         except ValueError as error:
             return Reply(error=f"the runtime returned a tensor whose data does not fit its shape: {error}")
         if header.get("lost"):
-            self._abandon()
+            self._forget()
+            self._page.abandon()
+        if header.get("ignored"):
+            self._forget()
+            raise OrtdiffError(f"{self.name} has no session option {header['ignored'][0]!r}; use a newer release")
         if "error" in header:
             self._forget()  # a failure can leave the runtime unable to open another session
             return Reply(error=header["error"], loaded=header["loaded"])
-        _require_options_read(header, self.name)
-        return Reply(tensors, _assignments(header["placements"]))
+        require_options_read(header, self.name)
+        everything = [Assignment("", "", on_target=True)]
+        return Reply(dict(tensors), everything if self.capabilities.is_cpu else _assignments(header["placements"]))
 
     def _request(self, job: Job) -> dict[str, wire.Chunks]:
-        external = _link_weights(job.model, job.weights) if job.model else {}
-        header = {
-            "wanted": list(job.wanted),
-            "session": job.session,
+        header: wire.Header = {"session": job.session, "release": job.release}
+        header |= {"wanted": list(job.wanted), "carry": dict(job.carry)}
+        feeds = {name: value for name, value in job.feeds.items() if isinstance(value, np.ndarray)}
+        if job.model is None:
+            return {"request": wire.pack(header, feeds)}
+        model, files = serialized(job.model, job.weights, self._page.hello["version"])
+        header["open"] = {
             "optimization": job.optimization,
             "asShipped": job.as_shipped,
             "options": _typed(job.provider_options),
-            "external": list(external),
+            "freeDimensions": dict(job.options.free_dimensions),
+            "entries": dict(job.options.entries),
+            "capture": job.options.capture,
+            "onDevice": [] if self.capabilities.is_cpu else _fit_for_gpu(job.on_device, job.model),
+            "files": {path: len(data) for path, data in files.items()},
         }
-        # The model travels as the tensor with the empty name, which no feed can have.
-        model = {"": np.frombuffer(job.model.SerializeToString(), np.uint8)} if job.model else {}
-        parts: dict[str, wire.Chunks] = {name: [wire.raw_bytes(array)] for name, array in external.items()}
-        return {"request": wire.pack(header, {**model, **job.feeds}), **parts}
+        return {"request": wire.pack(header, feeds, model), **{path: [data] for path, data in files.items()}}
 
     def _forget(self) -> None:
-        self._running = False
+        self._page.forget()
         self._kept.clear()
 
-    def _abandon(self) -> None:
-        """After a hang, a crash or a lost device, the browser's GPU process cannot be trusted either."""
-        self._forget()
-        self._end_browser()
 
-    def _end_browser(self) -> None:
-        if self._browser:
-            self._server.dismiss_page()
-            self._browser.close()
-            self._browser = None
+def _has_float16(nodes: Iterable[Node], values: Iterable[Value]) -> bool:
+    every = (each for node in nodes for each in (node, *node.inner_nodes()))
+    is_given = any(isinstance(value, np.ndarray) and value.dtype == np.float16 for value in values)
+    return is_given or any(node.op == "Cast" and node.attributes["to"] == onnx.TensorProto.FLOAT16 for node in every)
+
+
+def _fit_for_gpu(outputs: Iterable[str], model: onnx.ModelProto) -> list[str]:
+    """The JavaScript API has no GPU tensors of other types, which the page therefore carries itself."""
+    types = {output.name: output.type.tensor_type.elem_type for output in model.graph.output}
+    return [name for name in outputs if onnx.TensorProto.DataType.Name(types[name]) in _GPU_TYPES]
 
 
 def _typed(options: Mapping[str, str]) -> dict[str, Any]:
-    """Provider options as the JavaScript API wants them."""
-    typed: dict[str, Any] = {key: {"true": True, "false": False}.get(text, text) for key, text in options.items()}
+    """Provider options as the JavaScript API wants them. It ignores a switch that is no boolean."""
+    switches = {"true": True, "false": False, "1": True, "0": False}
+    typed: dict[str, Any] = {key: switches.get(text, text) for key, text in options.items()}
     if FORCE_CPU in options:
         typed[FORCE_CPU] = options[FORCE_CPU].split("\n")
     return typed
-
-
-def _link_weights(model: onnx.ModelProto, weights: Mapping[str, Array]) -> dict[str, Array]:
-    """Puts the weights into the model, or where they are too large, returns them as the files that it names."""
-    inline = sum(array.nbytes for array in weights.values()) < EXTERNAL_FROM_BYTES
-    files: dict[str, Array] = {}
-    for tensor in model.graph.initializer:
-        if tensor.name in weights and inline:
-            tensor.ClearField("external_data")
-            tensor.ClearField("data_location")
-            tensor.raw_data = weights[tensor.name].tobytes()
-        elif tensor.name in weights:
-            tensor.external_data[0].value = location = f"weights{len(files)}"
-            files[location] = weights[tensor.name]
-    return files
 
 
 def _assignments(log: list[str]) -> list[Assignment]:
@@ -195,10 +210,3 @@ def _assignments(log: list[str]) -> list[Assignment]:
         elif node := _PLACED_NODE.search(line):
             assignments.append(Assignment(node[2], node[1], on_target))
     return assignments
-
-
-def _require_options_read(header: wire.Header, target: str) -> None:
-    """The runtime ignores an option that it does not know, so the page watches which ones it looks at."""
-    if header.get("unread"):
-        known = ", ".join(header["read"]) or "none"
-        raise OrtdiffError(f"{target} has no provider option {header['unread'][0]!r}; it has: {known}")

@@ -1,8 +1,8 @@
-"""Messages to and from the page: a length, a JSON header, and then the bytes of each tensor, aligned to 8."""
+"""Messages to and from the page: a length, a JSON header, the bytes of each tensor, aligned to 8, and any model."""
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,7 +25,7 @@ def raw_bytes(array: Array) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
-def pack(header: Header, tensors: Mapping[str, Array]) -> Chunks:
+def pack(header: Header, tensors: Mapping[str, Array], model: Sequence[bytes | memoryview] = ()) -> Chunks:
     described = []
     chunks: Chunks = []
     for name, array in tensors.items():
@@ -37,7 +37,7 @@ def pack(header: Header, tensors: Mapping[str, Array]) -> Chunks:
             chunks += [raw_bytes(array), bytes(-array.nbytes % _ALIGNMENT)]
         described.append(entry)
     text = json.dumps({**header, "tensors": described}).encode()
-    return [len(text).to_bytes(_ALIGNMENT, "little"), text, bytes(-len(text) % _ALIGNMENT), *chunks]
+    return [len(text).to_bytes(_ALIGNMENT, "little"), text, bytes(-len(text) % _ALIGNMENT), *chunks, *model]
 
 
 def unpack(message: memoryview) -> tuple[Header, dict[str, Array]]:

@@ -29,13 +29,30 @@ function watchDevices() {
   };
 }
 
+// Firefox looks for finished work only every 100 ms, or when more is submitted, and a slice reads back many tensors.
+function hurryReadBacks() {
+  const { mapAsync } = GPUBuffer.prototype;
+  GPUBuffer.prototype.mapAsync = function (...range) {
+    const mapped = mapAsync.apply(this, range);
+    const device = watched.devices.at(-1);
+    let pending = true;
+    (function nudge(pause) {
+      if (!pending) return;
+      device.queue.submit([]);
+      setTimeout(nudge, pause, Math.min(pause + 1, 20));
+    })(0);
+    return mapped.finally(() => (pending = false));
+  };
+}
+
 // Finds the runtime's memory, and lets the page keep the compiled module for the next worker.
 function watchWebAssembly(compiled) {
   const { instantiate } = WebAssembly;
+  const download = fetch;
+  if (compiled) self.fetch = async (url, ...rest) => (/\.wasm$/.test(url) ? new Response() : download(url, ...rest));
   WebAssembly.instantiateStreaming = async (source, imports) => {
     const response = await source;
-    if (compiled) response.body.cancel();
-    else postMessage((compiled = await WebAssembly.compileStreaming(response)));
+    if (!compiled) postMessage((compiled = await WebAssembly.compileStreaming(response)));
     const instance = await instantiate(compiled, imports);
     const members = [instance.exports, ...Object.values(imports)].flatMap(Object.values);
     watched.memory = members.find((member) => member instanceof WebAssembly.Memory);

@@ -1,7 +1,7 @@
 // Holds the runtime and does one request at a time.
 "use strict";
 
-importScripts("wire.js", "watch.js");
+importScripts("wire.js", "watch.js", "session.js");
 
 const ADAPTER_MILLISECONDS = 15000; // on a driver that it cannot use, Chromium retries for ever
 const sessions = new Map();
@@ -17,15 +17,20 @@ async function chooseAdapter(wanted) {
     const adapter = await Promise.race([requestAdapter(choice), silence]);
     if (adapter === "silence") throw "the browser's GPU process does not answer";
     if (!adapter) continue;
-    const { vendor, architecture, description } = adapter.info;
-    const name = architecture === "swiftshader" ? "SwiftShader" : description || `${vendor} ${architecture}`.trim();
+    const name = adapterName(adapter.info);
     names.add(name);
     if (name.toLowerCase().includes((wanted ?? "").toLowerCase())) {
       navigator.gpu.requestAdapter = () => requestAdapter(choice);
-      return { adapter: name || "unnamed adapter", f16: adapter.features.has("shader-f16") };
+      return { adapter: name, f16: adapter.features.has("shader-f16") };
     }
   }
   throw names.size ? `no adapter matches '${wanted}'; the browser has: ${[...names].join("; ")}` : "the browser has no WebGPU adapter";
+}
+
+function adapterName({ vendor, architecture, description, isFallbackAdapter }) {
+  if (architecture === "swiftshader") return "SwiftShader";
+  const unnamed = isFallbackAdapter ? "software adapter" : "unnamed adapter"; // Firefox tells no more
+  return description || `${vendor} ${architecture}`.trim() || unnamed;
 }
 
 function browserName() {
@@ -35,19 +40,16 @@ function browserName() {
   return name ? `${name} ${agent.match(pattern)[1]}` : agent;
 }
 
-// Notes in `report` which provider options the runtime looked at.
-async function createSession(model, providerOptions, sessionOptions, report) {
-  const read = new Set();
-  const provider = new Proxy({ ...providerOptions, name: "webgpu" }, { get: (own, key) => (read.add(key), own[key]) });
-  const session = await ort.InferenceSession.create(model, { ...sessionOptions, executionProviders: [provider] });
-  report.read = [...read].filter((key) => !["name", "device"].includes(key));
-  report.unread = Object.keys(providerOptions).filter((key) => !read.has(key));
-  return session;
-}
-
 async function start(request, report, { compiled }) {
-  Object.assign(report, await chooseAdapter(request.adapter), { browser: browserName() });
-  watchDevices();
+  provider = request.provider;
+  report.browser = browserName();
+  if (provider === "webgpu") {
+    Object.assign(report, await chooseAdapter(request.adapter));
+    watchDevices();
+    if (report.browser.startsWith("Firefox")) hurryReadBacks();
+  } else {
+    Object.assign(report, { adapter: "WebAssembly", f16: true });
+  }
   watchWebAssembly(compiled);
   importScripts(`runtime/${request.bundle}`);
   ort.env.wasm.wasmPaths = address("runtime/");
@@ -55,44 +57,27 @@ async function start(request, report, { compiled }) {
   report.version = ort.env.versions?.web ?? "";
   // This session stays open and idle: with its last session the runtime drops its device and its shaders.
   const verbose = { logSeverityLevel: 0 };
-  sessions.set("idle", await strictly(() => createSession(request.tensors[0].data, request.options, verbose, report)));
-  if (!watched.log.some((line) => /placed on \[(Js|WebGpu)/.test(line))) throw "this build does not run on WebGPU";
+  sessions.set("idle", await strictly(() => createSession(request.model, request.options, verbose, report)));
+  const isPlaced = watched.log.some((line) => /placed on \[(Js|WebGpu)/.test(line));
+  if (provider === "webgpu" && !isPlaced) throw "this build does not run on WebGPU";
 }
 
 async function run(request, report, { number }) {
-  const model = request.tensors.find((tensor) => tensor.name === "");
-  report.loaded = !model;
+  report.loaded = !request.open;
   let session = sessions.get(request.session);
   const outputs = await strictly(async () => {
-    if (model) {
+    if (request.open) {
       await session?.release();
-      const options = {
-        graphOptimizationLevel: request.optimization,
-        // In this mode no tensor takes over another's buffer. Exposing tensors changes which would, and so could
-        // provoke a defect that the model does not suffer from.
-        executionMode: request.asShipped ? "sequential" : "parallel",
-        logSeverityLevel: request.asShipped ? 2 : 0, // only the verbose log says where each node runs
-        externalData: request.external.map((path) => ({ path, data: address(`${number}/${path}`) })),
-      };
-      session = await createSession(model.data, request.options, options, report);
+      session = await Session.open(request.model, request.open, address(`${number}/`), report);
       if (request.session !== null) sessions.set(request.session, session);
       report.loaded = true;
     }
     report.placements = watched.log.filter((line) => line.includes("VerifyEachNodeIsAssignedToAnEp"));
-    const feeds = request.tensors.filter((tensor) => tensor !== model).map((tensor) => [tensor.name, toTensor(tensor)]);
-    return request.wanted.length ? session.run(Object.fromEntries(feeds), request.wanted) : {};
+    return session.run(request.tensors, request.wanted, request.carry);
   });
-  if (request.session === null) await session.release();
+  if (request.release) sessions.delete(request.session);
+  if (!sessions.has(request.session)) await session.release();
   return outputs;
-}
-
-function toTensor({ type, data, dims }) {
-  try {
-    return new ort.Tensor(type, data, dims);
-  } catch (error) { // releases differ in which array they want for float16
-    if (type !== "float16") throw error;
-    return new ort.Tensor(type, new Float16Array(data.buffer, data.byteOffset, data.length), dims);
-  }
 }
 
 onmessage = async ({ data: message }) => {
