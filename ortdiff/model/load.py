@@ -8,14 +8,16 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
 from ortdiff.errors import OrtdiffError
 from ortdiff.model.functions import instantiate
-from ortdiff.model.graph import Graph, Model, Node, Stated
+from ortdiff.model.graph import Array, Graph, Model, Node, Stated
+from ortdiff.model.mapping import map_file
+from ortdiff.model.skim import skimmed
 from ortdiff.model.weights import WeightReader, refuse_lfs_pointer
+from ortdiff.text import listed
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | Model
 
@@ -32,13 +34,20 @@ def load_model(source: ModelSource) -> Model:
         return _Loader(_parse(source, "the model"), None).model
     path = Path(source)
     try:
+        if path.is_dir():  # Windows would say "Permission denied"
+            raise OrtdiffError(f"{path} is a folder; give the path of an .onnx file{_models_in(path)}")
         refuse_lfs_pointer(path)
-        if (size := path.stat().st_size) > onnx.checker.MAXIMUM_PROTOBUF:
+        if path.stat().st_size > onnx.checker.MAXIMUM_PROTOBUF:
             raise OrtdiffError(f"{path} is over 2 GB, which no ONNX file can be; larger models use external data")
-        proto = _parse(np.memmap(path, np.uint8, "r").data if size else b"", str(path))  # mapping saves a copy
-        return _Loader(proto, path).model
+        file = map_file(path)
+        return _Loader(_parse(skimmed(file.data), str(path)), path, file).model
     except OSError as error:
         raise OrtdiffError(f"cannot read {error.filename or path}: {error.strerror}") from error
+
+
+def _models_in(folder: Path) -> str:
+    found = sorted([*folder.glob("*.onnx"), *folder.glob("onnx/*.onnx")])
+    return f", such as {listed([str(path) for path in found], 3)}" if found else ""
 
 
 def _parse(data: bytes | memoryview, label: str) -> onnx.ModelProto:
@@ -71,11 +80,11 @@ class _UniqueNames:
 class _Loader:
     """Copies all that it keeps, since one reference into the parsed file would hold its weights in memory."""
 
-    def __init__(self, proto: onnx.ModelProto, path: Path | None) -> None:
+    def __init__(self, proto: onnx.ModelProto, path: Path | None, file: Array | None = None) -> None:
         self._functions = {
             (function.domain, function.name, function.overload): function for function in proto.functions
         }
-        self._weights = WeightReader(path.parent if path else None)
+        self._weights = WeightReader(path.parent if path else None, file)
         self._tensor_names, self._node_names = _UniqueNames(), _UniqueNames()
         self._node_count = 0
         self._repeated_names: list[str] = []

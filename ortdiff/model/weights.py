@@ -1,6 +1,7 @@
 """Turn stored tensors into read-only arrays, mapping external data rather than reading it."""
 
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,14 +10,16 @@ from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from ortdiff.errors import OrtdiffError
 from ortdiff.model.graph import Array
+from ortdiff.model.mapping import map_file
+from ortdiff.model.skim import OWN_FILE
 
 MAX_ELEMENTS = 2**32
 
 
 class WeightReader:
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, own_file: Array | None = None) -> None:
         self._folder = folder
-        self._files: dict[str, Array] = {}
+        self._files: dict[str, Array] = {} if own_file is None else {OWN_FILE: own_file}
 
     def read(self, tensor: onnx.TensorProto) -> Array:
         _check_size(tensor.name, list(tensor.dims))
@@ -50,8 +53,8 @@ class WeightReader:
     def _external(self, tensor: onnx.TensorProto) -> Array:
         info = ExternalDataInfo(tensor)
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        packed = "int4" in dtype.name or "int2" in dtype.name or "float4" in dtype.name
-        size = info.length if packed else math.prod(tensor.dims) * dtype.itemsize
+        packed = re.match(r"u?int[24]$|float[46]_", dtype.name)
+        size = info.length if packed or info.location == OWN_FILE else math.prod(tensor.dims) * dtype.itemsize
         data = self._map(info.location)[info.offset or 0 :][:size]
         if size is not None and data.size < size:
             raise OrtdiffError(f"external data file {info.location!r} is truncated: tensor {tensor.name!r} is cut off")
@@ -64,7 +67,7 @@ class WeightReader:
         if location not in self._files:
             path = self._locate(location)
             refuse_lfs_pointer(path)
-            self._files[location] = np.asarray(np.memmap(path, np.uint8, "r"))
+            self._files[location] = map_file(path)
         return self._files[location]
 
     def _locate(self, location: str) -> Path:

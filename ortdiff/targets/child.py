@@ -4,6 +4,7 @@ Calls and results travel as pickles over the child's standard streams; pickle mo
 The child ends when its input closes, so it cannot outlive this process, however that ends.
 """
 
+import importlib
 import os
 import pickle
 import queue
@@ -13,7 +14,7 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -23,6 +24,7 @@ from ortdiff.errors import OrtdiffError
 _PIPE_BYTES = 1 << 20
 # glibc would hand each freed tensor back to the system, and fault its pages in again for the next.
 _KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+_NO_BLAS_THREADS = {"OPENBLAS_NUM_THREADS": "1"}  # numpy would start one for each core, and they spin
 
 
 class ChildLost(Exception):
@@ -30,17 +32,19 @@ class ChildLost(Exception):
 
 
 class Child:
-    def __init__(self, timeout: float, environment: Mapping[str, str] | None = None) -> None:
+    def __init__(self, timeout: float, module: str) -> None:
+        """It imports `module` at once, while the caller works out what to ask of it."""
         self.timeout = timeout
+        self.is_idle = True  # False during a call, and after one that was interrupted
         self._hung = False
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         search_path = [*filter(None, sys.path), str(Path(__file__).parents[2])]
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable, "-P", "-m", __name__, module],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env={**_KEEP_HEAP, **os.environ, **(environment or {}), "PYTHONPATH": os.pathsep.join(search_path)},
+            env={**_KEEP_HEAP, **os.environ, **_NO_BLAS_THREADS, "PYTHONPATH": os.pathsep.join(search_path)},
             start_new_session=True,  # Ctrl-C is for the parent to handle
             pipesize=_PIPE_BYTES,
         )
@@ -72,6 +76,7 @@ class Child:
         watchdog = threading.Timer(self.timeout, self._give_up)
         watchdog.daemon = True
         watchdog.start()
+        self.is_idle = False
         try:
             _send(self.process.stdin, (action, arguments))
             result = pickle.load(self.process.stdout)
@@ -79,6 +84,7 @@ class Child:
             raise ChildLost(self._obituary()) from None
         finally:
             watchdog.cancel()
+        self.is_idle = True
         if isinstance(result, OrtdiffError):
             raise result
         return result
@@ -101,21 +107,24 @@ def _send(stream: IO[bytes], message: object) -> None:
     stream.flush()
 
 
-def _listen(requests: "queue.SimpleQueue[Any]") -> None:
+def _listen(stream: IO[bytes], requests: "queue.SimpleQueue[Any]") -> None:
     """Runs beside the work, so that the parent's end is noticed during a long or hung call."""
     try:
         while True:
-            requests.put(pickle.load(sys.stdin.buffer))
+            requests.put(pickle.load(stream))
     except Exception:
         traceback.print_exc()
         os._exit(1)
 
 
-def _serve() -> None:
-    results = os.fdopen(os.dup(1), "wb")
+def _serve(module: str) -> None:
+    calls, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # On Windows a library that loads inspects standard input, and would wait for as long as a thread reads from it.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # native libraries print
+    importlib.import_module(module)
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    threading.Thread(target=_listen, args=(calls, requests), daemon=True).start()
     hosted = None
 
     def perform(action: Any, arguments: tuple[object, ...]) -> object:
@@ -133,8 +142,8 @@ def _serve() -> None:
             _send(results, perform(*requests.get()))
     except Exception:
         traceback.print_exc()
-        os._exit(1)  # a plain exit would wait for the listener's lock on standard input
+        os._exit(1)  # a plain exit would wait for the listener's lock on its stream
 
 
 if __name__ == "__main__":
-    _serve()
+    _serve(sys.argv[1])

@@ -11,12 +11,14 @@ from ortdiff.model.graph import Value
 from ortdiff.model.piece import Piece
 from ortdiff.targets.base import Capabilities, TargetSettings
 from ortdiff.targets.jobs import Job, Reply
+from ortdiff.targets.packaging import package
 from ortdiff.targets.provider import CPU, Provider
 from ortdiff.targets.runtime import RuntimeTarget
 
 
 class CpuTarget(RuntimeTarget):
     capabilities = Capabilities(is_cpu=True)
+    can_capture = False
 
     def __init__(self, settings: TargetSettings) -> None:
         if settings.provider_options:
@@ -29,7 +31,7 @@ class CpuTarget(RuntimeTarget):
         return {**super().recipe(), "provider": CPU}
 
     def _execute(self, job: Job) -> Reply:
-        return self._provider.execute(job)
+        return self._provider.execute(job, package(job.model, job.weights) if job.model else None)
 
     def _forget(self) -> None:
         self._provider = Provider(CPU)

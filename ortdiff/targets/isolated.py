@@ -3,23 +3,31 @@
 import re
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
 from concurrent.futures import wait
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import onnxruntime as ort
 
 from ortdiff.errors import OrtdiffError
+from ortdiff.targets import spare
 from ortdiff.targets.background import in_background
 from ortdiff.targets.base import TargetSettings
 from ortdiff.targets.child import Child, ChildLost
 from ortdiff.targets.jobs import Job, Reply
+from ortdiff.targets.messages import tidy
+from ortdiff.targets.packaging import package
 from ortdiff.targets.provider import Provider
-from ortdiff.targets.runtime import START_SECONDS, RuntimeTarget, idle_model, tidy
+from ortdiff.targets.runtime import START_SECONDS, RuntimeTarget
+from ortdiff.targets.trials import idle_model
 from ortdiff.text import closest
 
 _DEVICE_TROUBLE = re.compile(r"WebGPU device (?:error|lost) ?\(.*?(?=\n\S*\d{4}-\d\d-\d\d |\Z)", re.DOTALL)
+
+
+class Unfit(OrtdiffError):
+    """The provider said that it does not start so, and would say it again."""
 
 
 class IsolatedTarget(RuntimeTarget):
@@ -28,9 +36,12 @@ class IsolatedTarget(RuntimeTarget):
     def __init__(self, name: str, settings: TargetSettings) -> None:
         super().__init__(name, settings)
         self._child: Child | None = None
+        self._others: list[Child] = []  # that take part in the start
+        self._key: object = None  # equal for children that can stand in for each other
+        self._is_healthy = True
         self._closed = False
         self._spawning = threading.Lock()
-        self._ready = in_background(self._connect)
+        self._ready = in_background(self._connect_and_tidy)
 
     @cached_property
     def description(self) -> str:  # type: ignore[override]
@@ -39,8 +50,13 @@ class IsolatedTarget(RuntimeTarget):
     def close(self) -> None:
         with self._spawning:
             self._closed = True
-            if self._child:
-                self._child.process.kill()
+            if self._ready.done() and self._is_healthy and self._child and self._child.is_idle:
+                self._child.timeout = START_SECONDS
+                spare.keep(self._key, self._child)
+                self._child = None
+                self._kept.clear()
+            for child in filter(None, (self._child, *self._others)):
+                child.process.kill()
         wait([self._ready])
         self._discard()
 
@@ -48,39 +64,58 @@ class IsolatedTarget(RuntimeTarget):
     def _connect(self) -> str:
         """Starts the child and returns the description."""
 
-    def _spawn(self, environment: Mapping[str, str] | None = None) -> Child:
-        with self._spawning:
-            if self._closed:
-                raise OrtdiffError(f"target {self.name!r} is closed")
-            self._discard()
-            self._child = Child(START_SECONDS, environment)
-            return self._child
-
-    def _start(self, factory: Callable[[], Provider], environment: Mapping[str, str] | None = None) -> Child:
-        self._factory, self._environment = factory, environment
-        child = self._spawn(environment)
+    def _connect_and_tidy(self) -> str:
         try:
-            child.create(factory)
-            child.call("start", idle_model().SerializeToString(), self._provider_options())
-        except OrtdiffError as error:
+            return self._connect()
+        finally:
+            while self._others:
+                self._others.pop().close()
+
+    def _spawn(self, module: str) -> Child:
+        with self._spawning:
+            self._require_open()
+            self._others.append(Child(START_SECONDS, module))
+            return self._others[-1]
+
+    def _start(self, factory: partial[Any], blank: Child | None = None) -> Child:
+        """`blank` was spawned ahead, in case no spare child will do."""
+        self._factory, options = factory, self._provider_options()
+        self._key = factory.func, factory.args, options, spare.surroundings()
+        used = spare.take(self._key)
+        child = used or blank or self._spawn(factory.func.__module__)
+        with self._spawning:
+            self._others = [other for other in self._others if other is not child]
+            self._child, self._is_healthy = child, True
+        try:
+            self._require_open()
+            if not used:
+                child.create(factory)
+                child.call("start", idle_model().SerializeToString(), options)
+        except (OrtdiffError, ChildLost) as error:
             logged = [line for line in child.take_log().splitlines() if re.search(r"\[E:|^Warning", line)]
-            raise OrtdiffError(" ".join(tidy(" ".join([str(error), *logged[:2]])).split())) from None
-        except ChildLost as error:
-            raise OrtdiffError(str(error)) from None
+            self._discard()
+            kind = OrtdiffError if isinstance(error, ChildLost) or self._closed else Unfit
+            raise kind(" ".join(tidy(" ".join([str(error), *logged[:2]])).split())) from None
         child.take_log()
         return child
 
+    def _require_open(self) -> None:
+        if self._closed:
+            raise OrtdiffError(f"target {self.name!r} is closed")
+
     def _execute(self, job: Job) -> Reply:
+        packaged = package(job.model, job.weights) if job.model else None
         self._ready.result()
-        child = self._child or self._start(self._factory, self._environment)
+        child = self._child or self._start(self._factory)
         child.timeout = self.settings.timeout
         try:
-            reply: Reply = child.call("execute", job)
+            reply: Reply = child.call("execute", replace(job, model=None, weights={}), packaged)
         except ChildLost as error:
             self._discard()
             return Reply(error=str(error))
         if trouble := _DEVICE_TROUBLE.search(child.take_log()):
             reply.error = " ".join(filter(None, [reply.error, trouble[0]]))
+        self._is_healthy &= not (reply.error and reply.loaded)
         return reply
 
     def _forget(self) -> None:
@@ -94,12 +129,14 @@ class IsolatedTarget(RuntimeTarget):
 
     def _discard(self) -> None:
         self._kept.clear()
-        if self._child:
-            self._child.close()
-            self._child = None
+        child, self._child = self._child, None
+        if child:
+            child.close()
 
 
 class ProviderTarget(IsolatedTarget):
+    can_capture = False
+
     def __init__(self, name: str, settings: TargetSettings) -> None:
         providers = installed_providers()
         if name.lower() not in providers:

@@ -3,9 +3,13 @@
 import re
 
 _STATUS_PREFIX = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\x1b\[[\d;]*m")
+_FILE_AND_LINE = r"\S+\.(?:cc|cpp|cu|h):\d+ "
 _CPP_LOCATION = re.compile(
-    r"\S+\.(?:cc|h):\d+ [\w:<>{}&*, ]*::~?\w+"  # file, line, return type and name
-    r"\((?:[^()]|\([^()]*\))*\)(?: const)?(?:::<lambda\([^)]*\)>)?(?: \[with .*?\])? "
+    # GCC and Clang give the function's whole signature.
+    rf"{_FILE_AND_LINE}[\w:<>{{}}&*, ]*::~?\w+"
+    r"\((?:[^()]|\([^()]*\))*\)(?: const)?(?:::<lambda\([^)]*\)>)?(?: \[(?:with )?\w+ = .*?\])? "
+    # MSVC gives its name alone, and so do the others where a status is passed on.
+    rf"|{_FILE_AND_LINE}(?:(?:[\w~]|::|<[^<>]*(?:<[^<>]*>[^<>]*)*>|`anonymous.namespace'|(?<=operator) ?\(\))+ )?"
 )
 
 

@@ -1,16 +1,14 @@
 """Run jobs on one of ONNX Runtime's execution providers, in the process that holds this object."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
+import numpy as np
 import onnxruntime as ort
 
 from ortdiff.errors import OrtdiffError
 from ortdiff.targets.jobs import Assignment, Job, Reply
 from ortdiff.targets.runners import Runner
-
-if TYPE_CHECKING:
-    import onnx
+from ortdiff.targets.sessions import THREADED_FROM_ELEMENTS, Package, open_session, session_options
 
 CPU = "CPUExecutionProvider"
 
@@ -40,15 +38,16 @@ class Provider:
             raise OrtdiffError(str(error)) from None
         self._require_loaded(self._idle)
 
-    def execute(self, job: Job) -> Reply:
+    def execute(self, job: Job, package: Package | None) -> Reply:
+        """The package stands for the job's model and weights."""
         if job.release:
             self._sessions.pop(job.session or 0, None)
             return Reply()
         reply = Reply(loaded=False)
         try:
-            runner = self._sessions[job.session or 0] if job.model is None else self._open(job.model, job)
+            runner = self._sessions[job.session or 0] if package is None else self._open(package, job)
             reply.loaded = True
-            if job.model is not None and self._traces(job):
+            if package and self._traces(job):
                 reply.assignments = [
                     Assignment(node.name, node.op_type, group.ep_name == self._name)
                     for group in runner.session.get_provider_graph_assignment_info()
@@ -66,17 +65,23 @@ class Provider:
             reply.error = str(error) or repr(error)
         return reply
 
-    def _open(self, model: "onnx.ModelProto", job: Job) -> Runner:
-        from ortdiff.targets.sessions import open_session, session_options  # late: a child may not get this far
-
+    def _open(self, package: Package, job: Job) -> Runner:
         options = session_options(job.optimization, job.options.entries)
-        options.enable_mem_pattern = options.enable_mem_reuse = job.as_shipped
+        options.enable_mem_reuse = job.as_shipped
+        options.enable_mem_pattern = job.as_shipped and not job.options.capture
+        fed = sum(value.size for value in job.feeds.values() if isinstance(value, np.ndarray))
+        is_small = fed + len(package.model) < THREADED_FROM_ELEMENTS and not package.weights and not package.folder
+        options.intra_op_num_threads = 1 if is_small else 0
         for name, size in job.options.free_dimensions.items():
             options.add_free_dimension_override_by_name(name, size)
         if self._traces(job):
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-        session = open_session(model, job.weights, options, self._select(options, job.provider_options))
+        capture = {"enableGraphCapture": "1"} if job.options.capture else {}
+        session = open_session(package, options, self._select(options, {**job.provider_options, **capture}))
         self._require_loaded(session)
+        return self._runner(session, job)
+
+    def _runner(self, session: ort.InferenceSession, job: Job) -> Runner:
         return Runner(session)
 
     def _traces(self, job: Job) -> bool:

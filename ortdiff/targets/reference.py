@@ -8,7 +8,8 @@ import re
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from functools import cache
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 import onnx
@@ -19,7 +20,8 @@ from ortdiff.model.graph import Array, Node, Value
 from ortdiff.model.limits import check_output_size
 from ortdiff.model.opsets import lowered
 from ortdiff.model.piece import Piece
-from ortdiff.targets.sessions import open_session, session_options
+from ortdiff.targets.packaging import package
+from ortdiff.targets.sessions import THREADED_FROM_ELEMENTS, open_session, session_options
 
 _Runner: TypeAlias = Callable[[dict[str, Value]], Sequence[Value]]
 
@@ -28,7 +30,7 @@ _Runner: TypeAlias = Callable[[dict[str, Value]], Sequence[Value]]
 _PREPACKING = re.compile("MatMul|Gemm|LSTM|GRU|Attention|ConvTranspose|QLinear")
 _THREADED = re.compile("MatMul|Gemm|LSTM|GRU|Attention|Conv|Einsum")
 _LACKS_KERNEL = re.compile("NOT_IMPLEMENTED|No Op registered|not a registered|_inlfunc_|opset|numpy", re.IGNORECASE)
-_THREADED_FROM_ELEMENTS = 2**16
+_CAST_FROM_ELEMENTS = 2**14  # below this, the call costs more than it saves
 _SHARED_SESSIONS = 512
 _OWN_SESSION_BYTES = 64 << 20  # a slice's worth, so that a replay finds its session
 
@@ -52,23 +54,30 @@ class Reference:
         feeds: dict[str, Value] = {}
         bound: dict[str, Array] = {}
         for position, (name, value) in enumerate(zip(node.inputs, inputs, strict=True)):
-            if name:
-                is_weight = position > 0 and self._constants.get(name) is value and _PREPACKING.search(node.op)
-                (bound if is_weight or is_exotic(value) else feeds)[f"in{position}"] = value
-        feeds = self._widened(feeds)
+            if isinstance(value, np.ndarray) and name and self._stays_initializer(node, position, value):
+                bound[f"in{position}"] = value
+            elif name:
+                feeds[f"in{position}"] = value
+        picks = self._widen and node.op == "Gather" and not node.domain  # a few rows of a table: widen just those
+        if self._widen and not picks:
+            feeds = {name: widened(value) for name, value in feeds.items()}
         try:
             results = iter(self._runner(node, feeds, bound)(feeds))
         except MemoryError:
             raise
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise CannotRun(f"the CPU cannot run node {node.name!r} ({node.op}): {error}") from error
-        return [next(results) if name else None for name in node.outputs]
+        outputs = [next(results) if name else None for name in node.outputs]
+        return [widened(value) for value in outputs] if picks else outputs
 
-    def _widened(self, values: dict[str, Value]) -> dict[str, Value]:
-        return {name: widened(value) for name, value in values.items()} if self._widen else values
+    def _stays_initializer(self, node: Node, position: int, value: Array) -> bool:
+        if self._widen and value.dtype == np.float16 and node.op in ("MatMul", "Gemm"):
+            return False  # no plain run computes this, so there is none to equal
+        is_weight = position > 0 and self._constants.get(node.inputs[position]) is value
+        return bool(is_weight and _PREPACKING.search(node.op)) or is_exotic(value)
 
     def _runner(self, node: Node, feeds: dict[str, Value], bound: dict[str, Array]) -> _Runner:
-        large = any(getattr(value, "size", 0) >= _THREADED_FROM_ELEMENTS for value in feeds.values())
+        large = any(getattr(value, "size", 0) >= THREADED_FROM_ELEMENTS for value in feeds.values())
         key = node.signature, large, *((name, _type_key(value)) for name, value in feeds.items())
         if bound:
             return self._own_runner(node, (key, *map(id, bound.values())), feeds, bound, large)
@@ -83,7 +92,8 @@ class Reference:
     ) -> _Runner:
         if node.index in self._own and self._own[node.index][0] == key:
             return self._own[node.index][1]
-        runner = self._open(node, feeds, self._widened(bound), large)
+        weights = {name: widened(array) for name, array in bound.items()} if self._widen else bound
+        runner = self._open(node, feeds, weights, large)
         constant = {id(self._constants.get(name)) for name in node.inputs}
         if all(id(value) in constant for value in bound.values()):  # only a constant's id is never used again
             self._own[node.index] = key, runner, sum(value.nbytes for value in bound.values()) + (1 << 18)
@@ -107,7 +117,7 @@ def run_by_the_book(node: Node, inputs: Sequence[Value], opsets: Mapping[str, in
         return None
     feeds = {f"in{position}": value for position, value in enumerate(inputs) if node.inputs[position]}
     if "Quantize" not in node.op and node.op not in ("Resize", "CastLike"):  # their definitions depend on the type
-        feeds = {name: v.astype(np.float64) if _is_float(v) else v for name, v in feeds.items()}
+        feeds = {name: _as_float64(value) for name, value in feeds.items()}
     try:
         results = iter(_onnx_evaluator(_alone(_exact(node), feeds, {}, opsets), feeds)(feeds))
         return [next(results) if name else None for name in node.outputs]
@@ -115,10 +125,25 @@ def run_by_the_book(node: Node, inputs: Sequence[Value], opsets: Mapping[str, in
         return None
 
 
+@overload
+def widened(value: Array) -> Array: ...
+@overload
+def widened(value: Value) -> Value: ...
 def widened(value: Value) -> Value:
     if isinstance(value, list):
         return [widened(item) for item in value]
-    return value.astype(np.float32) if value is not None and value.dtype == np.float16 else value
+    if value is None or value.dtype != np.float16:
+        return value
+    return _widener()({"in0": value})[0] if value.size >= _CAST_FROM_ELEMENTS else value.astype(np.float32)
+
+
+@cache
+def _widener() -> _Runner:
+    """numpy converts float16 one value at a time, and ONNX Runtime with the processor's own instruction."""
+    to_float32 = onnx.helper.make_attribute("to", onnx.TensorProto.FLOAT)
+    feeds: dict[str, Value] = {"in0": np.zeros(1, np.float16)}
+    cast = Node(0, "", "Cast", "", 13, ("x",), ("y",), (to_float32,))
+    return _onnxruntime(_alone(cast, feeds, {}, {}), feeds, threaded=False)
 
 
 def _evaluator_is_wrong(node: Node) -> bool:
@@ -143,7 +168,7 @@ def _onnxruntime(piece: Piece, feeds: dict[str, Value], *, threaded: bool) -> _R
     options = session_options()
     options.intra_op_num_threads = 0 if threaded else 1
     try:
-        session = open_session(*to_onnx_and_weights(piece, feeds), options, ["CPUExecutionProvider"])
+        session = open_session(package(*to_onnx_and_weights(piece, feeds)), options, ["CPUExecutionProvider"])
     except Exception as error:
         limit = re.search(r"ai\.onnx is till opset (\d+)", str(error))
         if not limit or (older := lowered(piece, int(limit[1]), same_text=True)) is piece:
@@ -162,7 +187,7 @@ def _onnx_evaluator(piece: Piece, feeds: dict[str, Value]) -> _Runner:
 
     def run(values: dict[str, Value]) -> list[Value]:
         with np.errstate(all="ignore"):
-            results = evaluator.run(None, values)
+            results: Any = evaluator.run(None, values)
         return [
             np.array(value, order="C") if isinstance(value, np.ndarray | np.generic) else value for value in results
         ]
@@ -183,8 +208,8 @@ def _exact(node: Node) -> Node:
     return replace(node, attribute_protos=tuple(attributes))
 
 
-def _is_float(value: Value) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind == "f"
+def _as_float64(value: Value) -> Value:
+    return value.astype(np.float64) if isinstance(value, np.ndarray) and value.dtype.kind == "f" else value
 
 
 def is_exotic(value: Value) -> bool:

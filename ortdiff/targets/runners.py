@@ -2,12 +2,15 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
 import onnxruntime as ort
 
 from ortdiff.targets.jobs import Job
 
 if TYPE_CHECKING:
-    from ortdiff.model.graph import Value
+    from ortdiff.model.graph import Array, Value
+
+_GPU = "webgpu"
 
 
 class Runner:
@@ -22,3 +25,67 @@ class Runner:
         outputs = dict(zip(names, self.session.run(names, {**self._held, **job.feeds}), strict=True))
         self._held |= {input: outputs[output] for output, input in job.carry.items()}
         return {name: outputs[name] for name in job.wanted}
+
+
+class BoundRunner(Runner):
+    """Carried outputs stay on the GPU, through IO binding."""
+
+    def __init__(self, session: ort.InferenceSession) -> None:
+        super().__init__(session)
+        self._bound: dict[str, ort.OrtValue] = {}
+
+    def run(self, job: Job) -> "dict[str, Value]":
+        binding = self.session.io_binding()
+        for name, value in {**self._bound, **job.feeds}.items():
+            (binding.bind_cpu_input if name in job.feeds else binding.bind_ortvalue_input)(name, value)
+        names = list(dict.fromkeys([*job.wanted, *job.carry]))
+        for name in names:
+            binding.bind_output(name, _GPU if name in job.carry else "cpu")
+        self.session.run_with_iobinding(binding)
+        outputs = dict(zip(names, binding.get_outputs(), strict=True))
+        self._bound |= {input: outputs[output] for output, input in job.carry.items()}
+        return {name: _download(outputs[name]) if name in job.carry else outputs[name].numpy() for name in job.wanted}
+
+
+class CapturedRunner(Runner):
+    """Each feed and output has one buffer on the GPU for good, as a replay needs."""
+
+    def __init__(self, session: ort.InferenceSession) -> None:
+        super().__init__(session)
+        self._binding = session.io_binding()
+        self._inputs: dict[str, ort.OrtValue] = {}
+        self._outputs: dict[str, ort.OrtValue] = {}
+
+    def run(self, job: Job) -> "dict[str, Value]":
+        if not self._outputs:
+            self._bind(job)
+        for name, buffer in self._inputs.items():
+            _copy(ort.OrtValue.ortvalue_from_numpy(job.feeds[name]), buffer)
+        self.session.run_with_iobinding(self._binding)
+        return {name: _download(self._outputs[name]) for name in job.wanted}
+
+    def _bind(self, job: Job) -> None:
+        uncaptured = ort.RunOptions()
+        uncaptured.add_run_config_entry("gpu_graph_id", "-1")
+        samples = self.session.run(list(job.wanted), job.feeds, uncaptured)  # only a run tells the outputs' shapes
+        self._inputs = {name: self._buffer_like(np.asarray(value)) for name, value in job.feeds.items()}
+        self._outputs = {name: self._buffer_like(value) for name, value in zip(job.wanted, samples, strict=True)}
+        for name, buffer in self._inputs.items():
+            self._binding.bind_ortvalue_input(name, buffer)
+        for name, buffer in self._outputs.items():
+            self._binding.bind_ortvalue_output(name, buffer)
+
+    def _buffer_like(self, array: "Array") -> ort.OrtValue:
+        return self.session.create_ortvalue_from_shape_and_type(array.shape, array.dtype, _GPU)
+
+
+def _download(value: ort.OrtValue) -> "Array":
+    host = ort.OrtValue.ortvalue_from_shape_and_type(value.shape(), value.element_type())
+    _copy(value, host)
+    array: Array = host.numpy()
+    return array
+
+
+def _copy(source: ort.OrtValue, destination: ort.OrtValue) -> None:
+    if source.tensor_size_in_bytes():
+        ort.copy_tensors([source], [destination])

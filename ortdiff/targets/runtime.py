@@ -41,9 +41,12 @@ _NEEDS_F16 = re.compile(r"requires f16|f16'? (?:type used without|is not allowed
 class RuntimeTarget(Target):
     """A subclass carries jobs to its runtime. Whenever that loses its sessions, the subclass clears `_kept`."""
 
+    can_capture = True
+
     def __init__(self, name: str, settings: TargetSettings) -> None:
         self.name, self.settings = name, settings
-        self._session_options()  # refuses a bad one before anything starts
+        if self._session_options().capture and not self.can_capture:
+            raise OrtdiffError(f"{CAPTURE} applies only to the WebGPU provider, and not to target {name!r}")
         self._notes: dict[str, None] = {}
         self._kept: dict[int, Session] = {}  # by the numbers under which the runtime holds them
         self._seen: OrderedDict[object, None] = OrderedDict()
@@ -181,7 +184,7 @@ class RuntimeTarget(Target):
             return f"node {branching.name!r} ({branching.op}) is control flow"
         job = _aliased(self._job(self.loadable(piece), Job(None, feeds=feeds), fixed=True), piece)
         reply = self._execute(replace(job, feeds={}, as_shipped=False, options=replace(job.options, capture=False)))
-        node = None if reply.error else first_on_cpu(piece.nodes, reply.assignments)
+        node = None if reply.error else first_on_cpu(piece, reply.assignments)
         return f"node {node.name!r} ({node.op}) runs on the CPU" if node else None
 
     def _captures(self, piece: Piece) -> bool:

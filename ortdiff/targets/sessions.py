@@ -1,11 +1,15 @@
 """ONNX Runtime sessions in this process."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import onnx
 import onnxruntime as ort
 
-from ortdiff.model.graph import Array
+if TYPE_CHECKING:  # a child process starts sooner without onnx
+    from ortdiff.model.graph import Array
+
+THREADED_FROM_ELEMENTS = 2**16  # with fewer, starting and joining threads takes longer than the work
 
 LEVELS = {
     "disabled": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
@@ -14,6 +18,15 @@ LEVELS = {
     "layout": ort.GraphOptimizationLevel.ORT_ENABLE_LAYOUT,
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
+
+
+@dataclass(frozen=True)
+class Package:
+    """A model as a session is opened from it."""
+
+    model: bytes
+    weights: "Mapping[str, Array]"  # those of its external initializers that lie in no file
+    folder: str | None = None  # of the files that hold the others
 
 
 def session_options(optimization: str = "disabled", entries: Mapping[str, str] | None = None) -> ort.SessionOptions:
@@ -28,13 +41,12 @@ def session_options(optimization: str = "disabled", entries: Mapping[str, str] |
     return options
 
 
-def open_session(
-    model: onnx.ModelProto, weights: Mapping[str, Array], options: ort.SessionOptions, providers: object = None
-) -> ort.InferenceSession:
-    """`weights` are the model's external initializers."""
-    values = [ort.OrtValue.ortvalue_from_numpy(array) for array in weights.values()]
+def open_session(package: Package, options: ort.SessionOptions, providers: object = None) -> ort.InferenceSession:
+    values = [ort.OrtValue.ortvalue_from_numpy(array) for array in package.weights.values()]
     if values:
-        options.add_external_initializers(list(weights), values)
-    session = ort.InferenceSession(model.SerializeToString(), options, providers, enable_fallback=False)
+        options.add_external_initializers(list(package.weights), values)
+    if package.folder:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", package.folder)
+    session = ort.InferenceSession(package.model, options, providers, enable_fallback=False)
     session.borrowed_weights = values  # the session does not own them
     return session

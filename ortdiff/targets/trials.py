@@ -18,10 +18,10 @@ SURE_IR_VERSION = 9
 SURE_OPSETS = {"": 19, "ai.onnx.ml": 3, "com.microsoft": 1}
 
 
-def idle_model(opset: int = 13) -> onnx.ModelProto:
+def idle_model(opset: int = 13, dtype: type = np.float32) -> onnx.ModelProto:
     """The smallest model that makes a runtime open its device."""
     node = Node(0, "idle", "Neg", "", opset, ("x",), ("y",))
-    return to_onnx(Piece([node], ["x"], {}, ["y"], {"": opset}), {"x": np.zeros(1, np.float32)})
+    return to_onnx(Piece([node], ["x"], {}, ["y"], {"": opset}), {"x": np.zeros(1, dtype)})
 
 
 class Trials:

@@ -52,3 +52,17 @@ def test_nothing_is_left_behind(name, number, tmp_path, pytestconfig):
     assert started
     assert not survivors(started)
     assert [path.name for path in tmp_path.iterdir() if path.name != "node-compile-cache"] == []
+
+
+@pytest.mark.parametrize("ending", ["exit", "kill"])
+def test_an_idle_child_does_not_outlive_the_program(ending, pytestconfig):
+    script = PROGRAM.replace('    print("running", flush=True)', 'print("idle", flush=True)')
+    script = script.replace("    target.run(*endless_loop())", "sys.stdin.read()")
+    command = [sys.executable, "-c", script, require("ort-webgpu")]
+    with subprocess.Popen(command, cwd=pytestconfig.rootpath, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program:
+        assert program.stdout.readline() == b"idle\n"
+        started = descendants(psutil.Process(program.pid))
+        if ending == "kill":
+            program.kill()
+    assert len(started) == 1
+    assert not survivors(started)

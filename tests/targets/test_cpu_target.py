@@ -3,7 +3,7 @@ import onnxruntime as ort
 import pytest
 
 from ortdiff.errors import OrtdiffError
-from ortdiff.targets import open_target, sessions
+from ortdiff.targets import open_target, provider
 from ortdiff.targets.base import TargetSettings
 from ortdiff.targets.provider import Provider
 from ortdiff.targets.runtime import KEPT_SESSIONS, idle_model
@@ -36,8 +36,8 @@ def test_an_error_is_an_outcome_in_the_runtimes_words(target):
 
 
 def test_pieces_that_come_again_keep_their_sessions_and_are_never_mixed_up(target, monkeypatch):
-    opened, real = [], sessions.open_session
-    monkeypatch.setattr(sessions, "open_session", lambda *arguments: opened.append(1) or real(*arguments))
+    opened, real = [], provider.open_session
+    monkeypatch.setattr(provider, "open_session", lambda *arguments: opened.append(1) or real(*arguments))
     feeds = {"x": np.float32([1])}
     adders = [
         piece_of(model([node("Add", "x k", "y")], feeds, constants={"k": np.float32(k)}))
