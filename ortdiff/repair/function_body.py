@@ -1,0 +1,39 @@
+"""Replace a node with the function of simpler ops that ONNX defines it as."""
+
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from ortdiff.model.functions import instantiate
+from ortdiff.repair.edit import Edit, require
+from ortdiff.repair.schemas import schema, subgraphs
+
+
+def function_body(edit: Edit, opset: int | None = None) -> None:
+    """`opset` is the one that the node was written for, if the model no longer states it."""
+    node = edit.node
+    definition: Any = schema(node.op_type, opset or edit.draft.opset, node.domain)  # onnx's stubs lack these members
+    require(definition and not subgraphs(node))
+    call = ir.serde.serialize_node(node)
+    defaults = (
+        attribute.default_value for name, attribute in definition.attributes.items() if name not in node.attributes
+    )
+    call.attribute.extend(default for default in defaults if default.name)
+    fixed = definition.function_opset_versions
+    versions = sorted({*fixed, *definition.context_dependent_function_opset_versions})
+    require(versions)
+    version = max((version for version in versions if version <= edit.draft.opset), default=versions[0])
+    if version in fixed:
+        body = definition.get_function_with_opset_version(version)
+    else:
+        types = [ir.serde.serialize_value(value).type if value else onnx.TypeProto() for value in node.inputs]
+        serialised = [type_.SerializeToString() for type_ in types]
+        body = definition.get_context_dependent_function_with_opset_version(
+            version, call.SerializeToString(), serialised
+        )
+    function = onnx.FunctionProto.FromString(body)
+    require(function.node)
+    known = {value.name or "": value for value in node.inputs if value is not None}
+    edit.paste(instantiate(function, call, edit.draft.fresh_name(f"{node.name}/body") + "/"), known)
+    edit.finish(*(known[output.name or call.output[0]] for output in node.outputs[: len(call.output)]))

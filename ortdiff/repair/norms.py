@@ -1,0 +1,52 @@
+"""Spell a normalisation out in float32, taking the variance from the deviations: one pass loses it to a large mean."""
+
+import onnx_ir as ir
+
+from ortdiff.repair.draft import Unfit
+from ortdiff.repair.edit import FLOAT32, Edit, dtype_of, rank_of, require
+
+
+def two_pass_norm(edit: Edit) -> None:
+    op = edit.node.op_type
+    require("Norm" in op)
+    data, first, second, third, fourth = (value and edit.cast(value, FLOAT32) for value in map(edit.optional, range(5)))
+    assert data is not None
+    rank, extras = rank_of(edit.input()), []
+
+    def channels(value: ir.Value | None) -> ir.Value:
+        return edit("Reshape", value, [-1] + [1] * (rank - 2))
+
+    if op in ("LayerNormalization", "SimplifiedLayerNormalization", "RMSNormalization"):
+        axes = list(range(edit.setting("axis", -1) % rank, rank))
+        result = _affine(edit, _normalised(edit, data, axes, centred=op == "LayerNormalization"), first, second)
+    elif op in ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"):
+        centred = op == "SkipLayerNormalization"
+        shift, bias = (third, fourth) if centred else (None, third)
+        total = _affine(edit, edit("Add", data, first), None, bias)
+        result = _affine(edit, _normalised(edit, total, [rank - 1], centred=centred), second, shift)
+        require(not any(output.uses() for output in edit.node.outputs[1:3]))
+        extras = [total] * (len(edit.node.outputs) - 1)
+    elif op == "InstanceNormalization":
+        result = _affine(edit, _normalised(edit, data, list(range(2, rank))), channels(first), channels(second))
+    elif op == "GroupNormalization" and edit.draft.opset >= 21:
+        groups = _normalised(edit, edit("Reshape", data, [0, edit.setting("num_groups"), -1]), [2])
+        result = _affine(edit, edit("Reshape", groups, edit("Shape", data)), channels(first), channels(second))
+    elif op == "BatchNormalization" and not edit.setting("training_mode"):
+        gain = edit("Div", first, edit("Sqrt", edit("Add", fourth, edit.setting("epsilon", 1e-5))))
+        result = _affine(edit, edit("Sub", data, channels(third)), channels(gain), channels(second))
+    else:
+        raise Unfit
+    edit.finish(*(edit.cast(value, dtype_of(edit.node.outputs[0])) for value in (result, *extras)))
+
+
+def _normalised(edit: Edit, data: ir.Value, axes: list[int], *, centred: bool = True) -> ir.Value:
+    """The optimiser would fuse the usual spelling, with Pow and Div, back into the op that this replaces."""
+    epsilon = edit.setting("epsilon", 1e-12 if edit.node.op_type.startswith("Skip") else 1e-5)
+    deviations = edit("Sub", data, edit("ReduceMean", data, axes=axes)) if centred else data
+    variance = edit("ReduceMean", edit("Mul", deviations, deviations), axes=axes)
+    return edit("Mul", deviations, edit("Reciprocal", edit("Sqrt", edit("Add", variance, epsilon))))
+
+
+def _affine(edit: Edit, data: ir.Value, gain: ir.Value | None, shift: ir.Value | None) -> ir.Value:
+    data = data if gain is None else edit("Mul", data, gain)
+    return data if shift is None else edit("Add", data, shift)

@@ -1,0 +1,89 @@
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+from ortdiff.errors import OrtdiffError
+from ortdiff.model.load import load_model
+from ortdiff.repair.catalogue import rewritten
+from ortdiff.repair.draft import Draft
+from ortdiff.repair.store import Original
+from tests.models import graph, model, node, normal
+from tests.repair.support import draft_of, on_cpu
+
+FEEDS = {"x": normal(2, 80)}
+
+
+def small():
+    nodes = [node("MatMul", "x w", "product"), node("Tanh", "product", "y")]
+    proto = model(nodes, FEEDS, None, {"w": normal(80, 80, seed=1) / 9})
+    proto.doc_string, proto.producer_name, proto.graph.node[0].doc_string = "about", "maker", "a product"
+    helper.set_model_props(proto, {"labels": "cat,dog"})
+    proto.graph.value_info.append(helper.make_tensor_value_info("product", onnx.TensorProto.FLOAT, [2, 80]))
+    proto.graph.output[0].type.CopyFrom(proto.graph.value_info[0].type)
+    return proto
+
+
+def opened(proto, path, **saving):
+    onnx.save(proto, path, **saving)
+    return Original(path, load_model(path))
+
+
+def external(folder, location="model.onnx_data"):
+    return opened(small(), folder / "model.onnx", save_as_external_data=True, location=location)
+
+
+def test_an_unchanged_draft_is_the_same_model(tmp_path):
+    original = opened(small(), tmp_path / "model.onnx")
+    original.save(original.draft, tmp_path / "out.onnx")
+    assert onnx.load(tmp_path / "out.onnx") == small()
+
+
+def test_nodes_go_by_the_names_that_ortdiff_reports():
+    body = [node("Neg", "a", "t", ""), node("Abs", "t", "b", "inner")]
+    function = helper.make_function("local", "Twice", ["a"], ["b"], body, [helper.make_opsetid("", 17)])
+    branches = {key: graph([node("Relu", "q", "r", "same")], {}) for key in ("then_branch", "else_branch")}
+    nodes = [
+        node("If", "flag", "y", "same", **branches),
+        node("Twice", "x", "p", "same", domain="local"),
+        node("Twice", "p", "q", "", domain="local"),
+    ]
+    proto = model(nodes, FEEDS, "y", {"flag": np.array(True)}, functions=[function])
+    draft = draft_of(proto)
+    reported = {node.name: node.op for node in load_model(proto).graph.all_nodes()}
+    assert {name: node.op_type for name, node in draft.nodes.items()} == reported
+    assert {node.name: node.op for node in draft.loaded().graph.all_nodes()} == reported
+    np.testing.assert_array_equal(on_cpu(draft, FEEDS)[0], np.abs(FEEDS["x"]))
+
+
+@pytest.mark.parametrize(("location", "written"), [("model.onnx_data", "out.onnx_data"), ("w.bin", "out.onnx.data")])
+@pytest.mark.parametrize("changed", [True, False])
+def test_external_data_gets_a_file_of_its_own(tmp_path, location, written, changed):
+    original, output = external(tmp_path, location), tmp_path / "out.onnx"
+    before = [path.read_bytes() for path in original.files]
+    original.save(rewritten(original.draft, "clamp", ["y"]), output) if changed else original.copy_to(output)
+    assert [path.read_bytes() for path in original.files] == before
+    assert {path.name for path in tmp_path.iterdir()} == {"model.onnx", location, "out.onnx", written}
+    assert output.stat().st_size < 2000
+    (tmp_path / location).rename(tmp_path / "gone")
+    np.testing.assert_allclose(on_cpu(output, FEEDS)[0], on_cpu(small(), FEEDS)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "out.onnx.data", "out.onnx", "link.onnx"])
+def test_the_original_is_never_overwritten(tmp_path, name):
+    original = external(tmp_path, "out.onnx.data")
+    (tmp_path / "link.onnx").hardlink_to(original.path)
+    with pytest.raises(OrtdiffError, match="also reads"):
+        original.save(original.draft, tmp_path / name)
+
+
+def test_an_interrupt_leaves_nothing(tmp_path, monkeypatch):
+    original = external(tmp_path)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Draft, "proto", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        original.save(original.draft, tmp_path / "out.onnx")
+    assert sorted(tmp_path.iterdir()) == original.files
