@@ -4,8 +4,9 @@ from onnx import TensorProto as T
 from onnx import helper
 
 import ortdiff
-from ortdiff.model.inputs import load_inputs
+from ortdiff.model.inputs import cache_pairs, load_inputs
 from ortdiff.model.load import load_model
+from tests.kernels import on_cpu
 from tests.models import graph, model, node, normal
 
 
@@ -36,7 +37,7 @@ def test_values_suit_their_use():
     batch, length = feeds["tokens"].shape
     assert batch > 1 and length >= 16
     assert set(feeds["tokens"].ravel()) <= set(range(11)) and len(np.unique(feeds["tokens"])) > 5
-    np.testing.assert_array_equal(feeds["attention_mask"], np.ones((batch, length), np.int64), strict=True)
+    assert feeds["attention_mask"].tolist() == [[1] * 24, [1] * 18 + [0] * 6]
     assert feeds["input_lengths"].tolist() == [length] * batch
     assert feeds["scale_by"].min() >= 0.5
 
@@ -121,3 +122,60 @@ def test_generated_inputs_that_the_model_rejects_are_named_as_the_cause():
     proto = with_inputs([node("Add", "x w", "y")], {"x": (T.FLOAT, ["n"])}, {"w": normal(5)})
     with pytest.raises(ortdiff.OrtdiffError, match=r"(?s)generated.*--dim"):
         ortdiff.compare(proto, target="ort:cpu", config=False)
+
+
+def test_padding_lies_in_the_cache_and_spares_given_tokens():
+    prompt, step = generated(merged_decoder("total"))
+    assert prompt["attention_mask"][-1].tolist() == [1] * 18 + [0] * 6
+    assert step["attention_mask"].tolist() == [[1] * 13, [0] * 3 + [1] * 10]
+    assert generated(ENCODER, {"tokens": [[1] * 8]})[0]["attention_mask"].all()
+
+
+def attention(cache, packed=False):
+    """As onnxruntime-genai's model builder writes it: 4 query heads and 2 shared ones, each of size 16."""
+    widths = {"q": 128} if packed else {"q": 64, "k": 32, "v": 32}
+    operands = f"{'q _ _' if packed else 'q k v'} past_key past_value last count"
+    heads = {"num_heads": 4, "kv_num_heads": 2, "domain": "com.microsoft"}
+    nodes = [node("MatMul", f"x w{name}", name) for name in widths]
+    nodes.append(node("GroupQueryAttention", operands, "y keys values", **heads))
+    declared = {"x": (T.FLOAT, ["batch", "seq", 8]), "last": (T.INT32, ["batch"]), "count": (T.INT32, [])}
+    declared |= dict.fromkeys(["past_key", "past_value"], (T.FLOAT, ["batch", *cache]))
+    return with_inputs(nodes, declared, {f"w{name}": normal(8, width) for name, width in widths.items()})
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize(
+    ("cache", "given", "length", "total"),
+    [
+        (["heads", "past_sequence_length", "kv_cache_dim"], None, 12, 36),
+        ([2, "past_sequence_length", 16], {"count": 30, "x": normal(1, 1, 8)}, 29, 30),
+        ([2, 9, "kv_cache_dim"], None, 9, 6),
+        ([2, 64, 16], {"last": [40]}, 64, 41),
+    ],
+)
+def test_attention_decides_head_sizes_and_lengths(cache, given, length, total, packed):
+    proto = attention(cache, packed)
+    (feeds,) = generated(proto, given)
+    assert feeds["past_key"].shape == (1, 2, length, 16)
+    assert (feeds["last"].tolist(), feeds["count"]) == ([total - 1], total)
+    assert np.isfinite(on_cpu(proto, feeds)[0]).all()
+
+
+def test_caches_pair_by_name_or_through_attention():
+    assert cache_pairs(load_model(attention([2, 9, 16]))) == {"past_key": "keys", "past_value": "values"}
+    names = ["past_key_values.1.key", "past_key_values.10.key", "past_key_values.1.encoder.key"]
+    branch = graph([node("Neg", names[0], "present.1.key"), node("Neg", names[1], "present.10.key")], {})
+    merged = node("If", "flag", "present.1.key present.10.key", then_branch=branch, else_branch=branch)
+    loaded = load_model(with_inputs([merged], {"flag": (T.BOOL, [])} | dict.fromkeys(names, (T.FLOAT, [1]))))
+    assert cache_pairs(loaded) == dict(zip(names, loaded.graph.outputs, strict=False))
+
+
+def test_sets_are_labelled_by_their_files(tmp_path):
+    (tmp_path / "other").mkdir()
+    for name in ("short.npz", "long.npz", "other/long.npz"):
+        np.savez(tmp_path / name, tokens=[[1, 2]], attention_mask=[[1, 1]])
+    np.save(tmp_path / "scale_by.npy", np.ones(16))
+    sources = [str(tmp_path / name) for name in ("scale_by.npy", "short.npz", "long.npz", "other/long.npz")]
+    labels = load_inputs(load_model(ENCODER), [*sources, {"tokens": [[3]]}]).labels
+    assert labels == ["short.npz", "long.npz (set 2)", "long.npz (set 3)", "set 4"]
+    assert load_inputs(load_model(merged_decoder("total")), None).labels == ["set 1", "set 2"]

@@ -1,5 +1,6 @@
 """From whatever the user has to complete sets of feeds."""
 
+import itertools
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,12 +14,27 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.model.graph import Array, Model, Value
 from ortdiff.model.inputs.conform import conform
 from ortdiff.model.inputs.declared import Declared, declared_inputs
+from ortdiff.model.inputs.decoders import cache_pairs, encoder_beside
 from ortdiff.model.inputs.generate import Generator
-from ortdiff.model.inputs.sources import FORMS, Entry, read_source, split_source
+from ortdiff.model.inputs.media import Media, MediaSet, media_sets
+from ortdiff.model.inputs.sources import FORMS, Entry, InputSet, read_source, split_source
+from ortdiff.model.inputs.tokenizer import SpecialTokens, Tokenizer
 from ortdiff.text import closest, listed
 
 OneSource: TypeAlias = str | os.PathLike[str] | Array | Mapping[str, Any]
 InputSource: TypeAlias = OneSource | Sequence[OneSource] | None
+
+
+__all__ = [
+    "InputSource",
+    "Inputs",
+    "Media",
+    "SpecialTokens",
+    "Tokenizer",
+    "cache_pairs",
+    "encoder_beside",
+    "load_inputs",
+]
 
 
 @dataclass
@@ -27,21 +43,59 @@ class Inputs:
     notes: list[str] = field(default_factory=list)
     generated: str | None = None  # the note that says what was generated
     files: list[Path] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)  # a short name for each set, no two alike
+    # For each set, the feeds that the media make for `encoder_beside(model)`; empty without both.
+    encoder_sets: list[dict[str, Value]] = field(default_factory=list)
 
 
-def load_inputs(model: Model, source: InputSource, dims: Mapping[str, int] | None = None, seed: int = 0) -> Inputs:
+def load_inputs(
+    model: Model,
+    source: InputSource,
+    dims: Mapping[str, int] | None = None,
+    seed: int = 0,
+    media: Media | None = None,
+) -> Inputs:
     inputs = Inputs()
     declared = declared_inputs(model)
     sources = [] if source is None else source if isinstance(source, list | tuple) else [source]
     given = _Collector(model, declared, inputs).collect(sources)
-    generator = Generator(model, declared, dims or {}, seed)
-    inputs.sets = [feeds for partial in given for feeds in generator.complete(partial)]
+    generator = Generator(model, declared, dims or {}, seed, is_prompt=bool(media))
+    made = [MediaSet({})]
+    if media:
+        made = media_sets(model, media, inputs.notes)
+        inputs.files += map(Path, (*media.image, *media.audio))
+    labels = []
+    for own, real in itertools.product(given, made):
+        if twice := own.feeds.keys() & real.feeds.keys():
+            raise OrtdiffError(
+                f"input {min(twice)!r} comes from both --inputs and --text, --image or --audio; drop one"
+            )
+        for feeds in generator.complete(own.feeds | real.feeds):
+            inputs.sets.append(feeds)
+            inputs.encoder_sets.append(real.encoder_feeds)
+            labels.append(real.label or own.label)
+    inputs.labels = _distinct(labels)
     inputs.generated = generator.note()
     if inputs.generated:
         inputs.notes.append(inputs.generated)
     if len(inputs.sets) > 1:
         inputs.notes.append(f"{len(inputs.sets)} input sets were run; each node shows its worst.")
     return inputs
+
+
+def _distinct(labels: Sequence[str | None]) -> list[str]:
+    uses = Counter(labels)
+    return [
+        f"set {number}" if not label else label if uses[label] == 1 else f"{label} (set {number})"
+        for number, label in enumerate(labels, 1)
+    ]
+
+
+def _file_name(source: object, entries: Sequence[Entry]) -> str | None:
+    if not isinstance(source, str | os.PathLike):
+        return None
+    path = split_source(source)[1] if isinstance(source, str) else Path(source)
+    return (Path(entries[0].origin).parent if entries and path.is_dir() else path).name
 
 
 class _Collector:
@@ -56,8 +110,9 @@ class _Collector:
         self._declared = declared
         self._inputs = inputs
 
-    def collect(self, sources: Sequence[Any]) -> list[dict[str, Value]]:
-        sets: list[dict[str, Value]] = []
+    def collect(self, sources: Sequence[Any]) -> list[InputSet]:
+        sets: list[InputSet] = []
+        origins: list[dict[str, str | None]] = []  # of each set: the file that gave each input
         lone: dict[str, Value] = {}
         is_open = False
         for source in sources:
@@ -65,16 +120,22 @@ class _Collector:
             stands_alone = isinstance(source, Mapping) or len(groups) > 1
             for entries in groups:
                 feeds = self._feeds(entries)
-                if is_open and not stands_alone and sets[-1].keys().isdisjoint(feeds):
-                    sets[-1] |= feeds
-                else:
-                    sets.append(feeds.copy())
+                if not is_open or stands_alone or not sets[-1].feeds.keys().isdisjoint(feeds):
+                    sets.append(InputSet({}))
+                    origins.append({})
+                sets[-1].feeds |= feeds
+                origins[-1] |= dict.fromkeys(feeds, _file_name(source, entries))
                 is_open = not stands_alone
                 if len(feeds) == 1 and not stands_alone:
                     lone |= feeds
-        uses = Counter(name for feeds in sets for name in feeds)
+        uses = Counter(name for each in sets for name in each.feeds)
         shared = {name: value for name, value in lone.items() if uses[name] == 1}
-        return [feeds | shared for feeds in sets if not feeds or feeds.keys() - shared] or [shared]
+        distinct = [
+            InputSet(each.feeds | shared, next((file for name, file in files.items() if name not in shared), None))
+            for each, files in zip(sets, origins, strict=True)
+            if not each.feeds or each.feeds.keys() - shared
+        ]
+        return distinct or [InputSet(shared, next((file for files in origins for file in files.values()), None))]
 
     def _read(self, source: Any) -> list[list[Entry]]:
         if isinstance(source, Mapping):

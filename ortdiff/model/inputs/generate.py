@@ -9,20 +9,29 @@ from functools import cached_property
 import numpy as np
 
 from ortdiff.errors import OrtdiffError
-from ortdiff.model.graph import Array, Model, Value
+from ortdiff.model.graph import Array, Model, Value, tensor
 from ortdiff.model.inputs.declared import Declared, check_size
 from ortdiff.model.inputs.sizes import Sizes, free_dimensions
-from ortdiff.model.inputs.usage import Usage
+from ortdiff.model.inputs.usage import LAST_POSITIONS, TOTAL_LENGTH, Usage
 from ortdiff.text import closest, listed, shape_text
 
 SEQUENCE_LENGTH = 3  # of an input that is a sequence of tensors
+PADDED_PART = 4  # a quarter of a row
 SAMPLE_RATE = 16_000
 WORDS = np.array(["the", "quick", "brown", "fox", "jumps", "over", "lazy", "dogs"], object)
 
 
 class Generator:
-    def __init__(self, model: Model, declared: Mapping[str, Declared], dims: Mapping[str, int], seed: int) -> None:
-        self._model, self._dims, self._seed = model, dims, seed
+    def __init__(
+        self,
+        model: Model,
+        declared: Mapping[str, Declared],
+        dims: Mapping[str, int],
+        seed: int,
+        is_prompt: bool = False,
+    ) -> None:
+        """With `is_prompt`, what is given is the start of a text, so a decoder's cache is empty."""
+        self._model, self._dims, self._seed, self._is_prompt = model, dims, seed, is_prompt
         self._declared = declared
         self._described: dict[str, str] = {}
         free = free_dimensions(declared)
@@ -44,7 +53,7 @@ class Generator:
         if not flags:
             branches: list[bool | None] = [None]
         elif flags[0] in given:
-            branches = [bool(given[flags[0]].any())]
+            branches = [bool(tensor(given[flags[0]]).any())]
         else:
             branches = [False, True] if past is None else [past > 0]
         return [self._filled(given, flags, branch) for branch in branches]
@@ -56,7 +65,10 @@ class Generator:
 
     def _sizes(self, given: Mapping[str, Value]) -> Sizes:
         relevant = {name: self._declared[name] for name in (*self._model.graph.inputs, *given)}
-        return Sizes(relevant, self._usage, self._dims, given)
+        sizes = Sizes(relevant, self._usage, self._dims, given)
+        if self._is_prompt:
+            sizes.follow_branch(with_cache=False)
+        return sizes
 
     def _ordered(self, feeds: Mapping[str, Value]) -> dict[str, Value]:
         return {name: feeds[name] for name in self._declared if name in feeds}
@@ -70,6 +82,8 @@ class Generator:
             sizes.follow_branch(branch)
         missing = [self._declared[name] for name in self._model.graph.inputs if name not in given]
         shapes = [sizes.shape(declared) for declared in missing]
+        if self._is_prompt and branch is False:
+            shapes = [_without_encoder_cache(*pair) for pair in zip(missing, shapes, strict=True)]
         for declared, shape in zip(missing, shapes, strict=True):
             check_size(f"generated input {declared.name!r}", shape)
         check_size("the generated data as a whole", [sum(map(math.prod, shapes))])
@@ -82,12 +96,22 @@ class Generator:
             for _ in range(SEQUENCE_LENGTH if declared.sequence else 1):
                 if declared.name in flags:
                     values, words = np.asarray(branch), "picking the branch"
+                elif self._takes_padding(declared, shape, given):
+                    values, words = _padding_mask(declared, shape, sizes), "with padding"
                 else:
                     values, words = self._values(declared, shape, sizes, random)
                 tensors.append(np.broadcast_to(values, shape).astype(declared.dtype, order="C"))
             feeds[declared.name] = tensors if declared.sequence else tensors[0]
-            self._described.setdefault(declared.name, f"{declared.name} {shape_text(shape)} {words}")
+            follows_from_prompt = self._is_prompt and (declared.name in flags or "position" in declared.name)
+            if math.prod(shape) and not follows_from_prompt:
+                self._described.setdefault(declared.name, f"{declared.name} {shape_text(shape)} {words}")
         return self._ordered(feeds)
+
+    def _takes_padding(self, declared: Declared, shape: tuple[int, ...], given: Mapping[str, Value]) -> bool:
+        """Not where the tokens are the user's, nor for GroupQueryAttention, which leaves padded rows undefined."""
+        is_mask = "mask" in declared.name.lower() and len(shape) == 2 and shape[1] >= PADDED_PART
+        has_tokens = any(isinstance(value, np.ndarray) and value.ndim > 1 for value in given.values())
+        return is_mask and not has_tokens and "GroupQueryAttention" not in self._usage.ops
 
     def _values(
         self, declared: Declared, shape: tuple[int, ...], sizes: Sizes, random: np.random.Generator
@@ -115,6 +139,10 @@ class Generator:
         self, declared: Declared, shape: tuple[int, ...], sizes: Sizes, random: np.random.Generator
     ) -> tuple[Array, str]:
         name = declared.name.lower()
+        if self._usage.feeds_attention(declared.name, LAST_POSITIONS):
+            return np.asarray(sizes.total - 1), f"of {sizes.total - 1}"
+        if self._usage.feeds_attention(declared.name, TOTAL_LENGTH):
+            return np.asarray(sizes.total), f"of {sizes.total}"
         rows = self._usage.index_limit(declared.name)
         if "position" in name and shape:
             positions = np.arange(sizes.past, sizes.past + shape[-1])
@@ -131,3 +159,20 @@ class Generator:
         if self._usage.must_be_positive(declared.name):
             low = 1
         return np.asarray(random.integers(low, high, shape, endpoint=True)), f"in [{low}, {high}]"
+
+
+def _without_encoder_cache(declared: Declared, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """A merged decoder's first step makes the encoder's keys and values, so applications feed it none."""
+    is_cache = re.search("past.*(encoder|cross)", declared.name) and declared.shape and len(shape) == 4
+    return (*shape[:2], 0, shape[3]) if is_cache and declared.fits((*shape[:2], 0, shape[3])) else shape
+
+
+def _padding_mask(declared: Declared, shape: tuple[int, ...], sizes: Sizes) -> Array:
+    """Every second row is padded, counting from the last: at its end, or where there is a cache, at its start."""
+    mask = np.ones(shape, bool)
+    if sizes.past and shape[1] == sizes.total:
+        mask[::-2, : sizes.past // PADDED_PART] = False
+    else:
+        mask[::-2, -(shape[1] // PADDED_PART) :] = False
+    marks_padding = declared.dtype == bool and "padding_mask" in declared.name  # as in PyTorch
+    return ~mask if marks_padding else mask

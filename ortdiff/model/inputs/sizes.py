@@ -7,9 +7,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from ortdiff.errors import OrtdiffError
-from ortdiff.model.graph import Value
+from ortdiff.model.graph import Value, tensor
 from ortdiff.model.inputs.declared import Declared
-from ortdiff.model.inputs.usage import Usage
+from ortdiff.model.inputs.usage import LAST_POSITIONS, TOTAL_LENGTH, Usage
 
 SEQUENCE, PAST, IMAGE, VOLUME, AUDIO = 24, 12, 224, 32, 16_000
 BATCH, BATCH_OF_SMALL_ROWS, SMALL_ROW = 2, 8, 4096
@@ -30,11 +30,19 @@ class Sizes:
         self._past_dim = next(filter(None, map(_past_dim, declared.values())), None)
         self._tokens = next(filter(_is_sequence, declared.values()), None)
         self._tokens_dim = self._tokens.shape[1] if self._tokens and self._tokens.shape else None
+        room = usage.attention_capacity or SEQUENCE + PAST
+        self._usual_past = min(PAST, room // 3)
+        self._usual_sequence = min(SEQUENCE, room - self._usual_past)
+        self._given_total = next(filter(None, (_stated_total(usage, *item) for item in given.items())), None)
+        if self._given_total and isinstance(self._tokens_dim, str):
+            self._sizes.setdefault(self._tokens_dim, min(self._usual_sequence, self._given_total))
+        if self._given_total and self._past_dim:
+            self._share_out(self._given_total, self._past_dim)
         mask = next(filter(_is_attention_mask, declared.values()), None)
         if self._past_dim and mask and mask.shape:
             total = mask.shape[-1]
             if mask.name in given:
-                self._share_out(given[mask.name].shape[-1], self._past_dim)
+                self._share_out(tensor(given[mask.name]).shape[-1], self._past_dim)
             elif isinstance(total, str) and total in dims and total != self._tokens_dim:
                 self._share_out(dims[total], self._past_dim)
 
@@ -51,11 +59,16 @@ class Sizes:
 
     @property
     def past(self) -> int:
-        return self._sizes.get(self._past_dim, PAST) if self._past_dim else 0
+        return self._sizes.get(self._past_dim, self._usual_past) if self._past_dim else 0
 
     @property
     def sequence(self) -> int:
         return self.shape(self._tokens)[1] if self._tokens else SEQUENCE
+
+    @property
+    def total(self) -> int:
+        """The tokens that attention sees: the cached and the new. A cache of a fixed length starts empty."""
+        return self._given_total or self.past + self.sequence
 
     def follow_branch(self, with_cache: bool) -> None:
         """A merged decoder takes a prompt with an empty cache, or else one token with a full one."""
@@ -92,7 +105,7 @@ class Sizes:
                 return size
         words = dim.removeprefix(f"{declared.name}:").lower()
         if dim == self._past_dim:
-            return PAST
+            return self._usual_past
         if "batch" in words or (axis == 0 and len(shape) > 1 and not re.search("seq|len|time", words)):
             return self._batch(declared, dim)
         if "channel" in words or (len(shape) == 4 and axis == 1 and all(isinstance(size, str) for size in shape)):
@@ -103,7 +116,7 @@ class Sizes:
             return VOLUME
         if re.search("sample|audio|wave|input_values", f"{declared.name.lower()} {words}") and len(shape) <= 2:
             return AUDIO if declared.dtype.kind == "f" else SEQUENCE
-        return SEQUENCE
+        return self._usual_sequence
 
     def _is_spatial(self, declared: Declared) -> bool:
         sizes = [size for size in declared.shape or () if isinstance(size, int)]
@@ -127,10 +140,22 @@ def free_dimensions(declared: Mapping[str, Declared]) -> list[str]:
     return [term for term in dict.fromkeys(terms) if not term.isdecimal()]
 
 
+def _stated_total(usage: Usage, name: str, value: Value) -> int | None:
+    if not isinstance(value, np.ndarray) or not value.size or value.dtype.kind not in "iu":
+        return None
+    if usage.feeds_attention(name, TOTAL_LENGTH):
+        return int(value.max())
+    return int(value.max()) + 1 if usage.feeds_attention(name, LAST_POSITIONS) else None
+
+
 def _past_dim(declared: Declared) -> str | None:
     """The dimension along which a decoder's own key-value cache grows."""
     if re.search("past|cache", declared.name) and "encoder" not in declared.name and len(declared.shape or ()) >= 3:
-        free = [dim for dim in (declared.shape or ())[1:] if isinstance(dim, str) and "batch" not in dim]
+        free = [
+            dim
+            for dim in (declared.shape or ())[1:]
+            if isinstance(dim, str) and not re.search("batch|head|cache_dim", dim)
+        ]
         return next((dim for dim in free if re.search("past|seq", dim)), free[-1] if free else None)
     return None
 

@@ -34,6 +34,14 @@ class Entry:
     position: int | None = None  # among the required inputs
 
 
+@dataclass
+class InputSet:
+    """The values that the user gave for one run."""
+
+    feeds: dict[str, Value]
+    label: str | None = None  # the name of the file that they came from
+
+
 @dataclass(frozen=True)
 class Message:
     """A .pb file, which does not say whether it holds a tensor, a sequence or an optional."""

@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 
 from ortdiff.model.graph import Model, Node
+from ortdiff.model.inputs.decoders import cache_slots
 
 # Ops whose output holds the values of their first input.
 CARRIERS = {"Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Slice", "Transpose", "Expand", "Tile"}
@@ -11,6 +13,10 @@ CARRIERS |= {"Gather", "Split", "DequantizeLinear"}
 LOOKUPS = {"Gather", "GatherElements", "GatherBlockQuantized"}
 EMBEDDING_TABLES = {0: 2, 1: 4}  # of EmbedLayerNormalization: each index input and its table
 POSITIVE_OPERANDS = {("Div", 1), ("Mod", 1), ("Sqrt", 0), ("Log", 0), ("Reciprocal", 0), ("Pow", 0)}
+
+# Of GroupQueryAttention.
+PAST_KEY, LAST_POSITIONS, TOTAL_LENGTH, COSINES = 3, 5, 6, 7
+KEEP_WIDTH = {"Identity", "Cast", "Add", "Mul", "RotaryEmbedding"}
 
 
 class Usage:
@@ -39,13 +45,61 @@ class Usage:
         return any(node.op == "If" for node, _ in self._uses(name))
 
     def required_size(self, name: str, axis: int, rank: int) -> int | None:
-        """The size that the weights of a first layer demand of an axis."""
+        """The size that the weights of a first layer demand of an axis, or the attention op that reads a cache."""
         for node, slot in self._uses(name, through={"Identity", "Cast"}):
             if slot == 0 and node.op == "Conv" and axis == 1 and (channels := self._extent(node.inputs[1], 1)):
                 return channels * int(node.attributes.get("group", 1))
-            if slot == 0 and node.op in ("MatMul", "Gemm") and axis == rank - 1:
-                return self._extent(node.inputs[1], -1 if node.attributes.get("transB") else -2)
+            if slot == 0 and axis == rank - 1 and (features := self._features(node)[0]):
+                return features
+            if slot in cache_slots(node) and rank == 4 and axis in (1, 3):
+                return _heads(node)[1] if axis == 1 else self._head_size(node, slot == cache_slots(node)[1])
         return None
+
+    def feeds_attention(self, name: str, slot: int) -> bool:
+        """Whether the input's values reach this input of a GroupQueryAttention."""
+        return any((node.op, at) == ("GroupQueryAttention", slot) for node, at in self._uses(name))
+
+    @cached_property
+    def attention_capacity(self) -> int | None:
+        """The most tokens that GroupQueryAttention's rotary tables, and its caches of a fixed length, hold."""
+        limits = [
+            self._extent(node.inputs[slot], axis)
+            for node in self._model.graph.all_nodes()
+            if node.op == "GroupQueryAttention"
+            for slot, axis in ((PAST_KEY, 2), (COSINES, 0))
+            if slot < len(node.inputs)
+        ]
+        return min(filter(None, limits), default=None)
+
+    def _head_size(self, node: Node, of_values: bool) -> int | None:
+        """From the width of what goes into the attention node, or else of what comes out."""
+        heads, shared_heads = _heads(node)
+        own = node.inputs[2 if of_values else 1]
+        if size := self._extent(own, 3):  # it is split into heads already
+            return size
+        width, parts = (
+            (self._width(own), shared_heads) if own else (self._width(node.inputs[0]), heads + 2 * shared_heads)
+        )
+        if not width:
+            readers = self._uses(node.outputs[0], through=KEEP_WIDTH)
+            width, parts = next(filter(None, (self._features(reader)[0] for reader, _ in readers)), None), heads
+        return width // parts if width and parts else None
+
+    def _width(self, name: str) -> int | None:
+        while not (width := self._extent(name, -1)) and (node := self._model.producers.get(name)):
+            if node.op not in KEEP_WIDTH:
+                return self._features(node)[1]
+            name = node.inputs[0]
+        return width
+
+    def _features(self, node: Node) -> tuple[int | None, int | None]:
+        """How many a product with weights takes, and gives."""
+        if node.op == "MatMulNBits":
+            return node.attributes.get("K"), node.attributes.get("N")
+        if node.op not in ("MatMul", "Gemm"):
+            return None, None
+        rows, columns = self._extent(node.inputs[1], -2), self._extent(node.inputs[1], -1)
+        return (columns, rows) if node.attributes.get("transB") else (rows, columns)
 
     def _uses(self, name: str, through: set[str] = CARRIERS) -> Iterator[tuple[Node, int]]:
         pending = [name]
@@ -65,3 +119,9 @@ class Usage:
         else:
             return None
         return shape[axis] if -len(shape) <= axis < len(shape) and shape[axis] > 0 else None
+
+
+def _heads(attention: Node) -> tuple[int, int]:
+    """Of the queries, and of the keys and values; 0 where the node does not say."""
+    heads = attention.attributes.get("num_heads", attention.attributes.get("q_num_heads", 0))
+    return heads, attention.attributes.get("kv_num_heads", heads)
