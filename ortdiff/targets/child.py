@@ -1,6 +1,6 @@
 """An object that lives in a child process, so that its crash or hang is only an exception here.
 
-Calls and results travel as pickles over the child's standard streams; pickle moves arrays without a copy of its own.
+Calls and results travel as pickles over two pipes; a large array goes straight from its memory into that of its copy.
 The child ends when its input closes, so it cannot outlive this process, however that ends.
 """
 
@@ -16,12 +16,16 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from io import BufferedReader
 from pathlib import Path
 from typing import IO, Any
+
+import numpy as np
 
 from ortdiff.errors import OrtdiffError
 
 _PIPE_BYTES = 1 << 20
+_OUT_OF_BAND_BYTES = 16 << 10
 # glibc would hand each freed tensor back to the system, and fault its pages in again for the next.
 _KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 _NO_BLAS_THREADS = {"OPENBLAS_NUM_THREADS": "1"}  # numpy would start one for each core, and they spin
@@ -37,6 +41,7 @@ class Child:
         self.timeout = timeout
         self.is_idle = True  # False during a call, and after one that was interrupted
         self._hung = False
+        self._calling = threading.Lock()
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         search_path = [*filter(None, sys.path), str(Path(__file__).parents[2])]
         self.process = subprocess.Popen(
@@ -53,7 +58,8 @@ class Child:
         self._exchange(factory, arguments)
 
     def call(self, method: str, *arguments: object) -> Any:
-        return self._exchange(method, arguments)
+        with self._calling:
+            return self._exchange(method, arguments)
 
     def take_log(self) -> str:
         """What the child has printed since the last time."""
@@ -72,14 +78,14 @@ class Child:
                 stream.close()
 
     def _exchange(self, action: object, arguments: tuple[object, ...]) -> Any:
-        assert self.process.stdin and self.process.stdout
+        assert self.process.stdin and isinstance(self.process.stdout, BufferedReader)
         watchdog = threading.Timer(self.timeout, self._give_up)
         watchdog.daemon = True
         watchdog.start()
         self.is_idle = False
         try:
             _send(self.process.stdin, (action, arguments))
-            result = pickle.load(self.process.stdout)
+            result = _receive(self.process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
             raise ChildLost(self._obituary()) from None
         finally:
@@ -103,15 +109,32 @@ class Child:
 
 
 def _send(stream: IO[bytes], message: object) -> None:
-    pickle.dump(message, stream, protocol=5)
+    large: list[memoryview] = []
+
+    def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+        if is_large := buffer.raw().nbytes >= _OUT_OF_BAND_BYTES:
+            large.append(buffer.raw())
+        return not is_large
+
+    body = pickle.dumps(message, protocol=5, buffer_callback=stays_inside)
+    pickle.dump((body, [data.nbytes for data in large]), stream, protocol=5)
+    stream.writelines(large)
     stream.flush()
 
 
-def _listen(stream: IO[bytes], requests: "queue.SimpleQueue[Any]") -> None:
+def _receive(stream: BufferedReader) -> Any:
+    body, sizes = pickle.load(stream)
+    buffers = [np.empty(size, np.uint8).data for size in sizes]  # numpy asks for huge pages, and a bytearray does not
+    if any(stream.readinto(buffer) < len(buffer) for buffer in buffers):
+        raise EOFError
+    return pickle.loads(body, buffers=buffers)
+
+
+def _listen(stream: BufferedReader, requests: "queue.SimpleQueue[Any]") -> None:
     """Runs beside the work, so that the parent's end is noticed during a long or hung call."""
     try:
         while True:
-            requests.put(pickle.load(stream))
+            requests.put(_receive(stream))
     except Exception:
         traceback.print_exc()
         os._exit(1)

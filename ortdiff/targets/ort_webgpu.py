@@ -22,7 +22,7 @@ from ortdiff.targets.jobs import Job
 from ortdiff.targets.runtime import NO_F16
 from ortdiff.targets.sessions import Package
 from ortdiff.targets.spare import surroundings
-from ortdiff.targets.survey import Adapter, Survey, in_dawn
+from ortdiff.targets.survey import BACKEND, Adapter, Survey, in_dawn
 from ortdiff.targets.trials import idle_model
 from ortdiff.targets.web.browser import swiftshader_manifest
 from ortdiff.text import closest
@@ -35,7 +35,7 @@ _LINUX_ADVICE = (
 )
 _OTHER_ADAPTER = "run --target ort-webgpu, which takes another adapter"
 _WITHOUT_A_GPU = (
-    "install a newer lavapipe (conda-forge's mesa-lavapipe), or install Chromium and run --target ort-webgpu, "
+    "install a recent lavapipe (conda-forge's mesa-lavapipe), or install Chromium and run --target ort-webgpu, "
     "which then uses its SwiftShader"
 )
 
@@ -111,7 +111,7 @@ class OrtWebGpuTarget(IsolatedTarget):
         except OrtdiffError as error:
             if not re.search("adapter|device|process", str(error), re.IGNORECASE):  # such as a bad option
                 raise OrtdiffError(f"target 'ort-webgpu' cannot start: {error}") from None
-            rejection = str(error).rpartition("was false. ")[2]
+            rejection = str(error).rpartition("was false. ")[2].rpartition("Warning: ")[2].rstrip(".")
             if isinstance(error, Unfit):
                 self._known.rejections[key] = rejection
             return rejection
@@ -159,7 +159,8 @@ def _choose(wanted: str | None, choice: Future[Adapter]) -> None:
         try:
             choice.set_result(in_dawn(chosen))
         except OrtdiffError as error:
-            advice = _LINUX_ADVICE if sys.platform == "linux" else _OTHER_ADAPTER
+            advice = f"install the GPU's {BACKEND} driver, or {_OTHER_ADAPTER}"
+            advice = _WITHOUT_A_GPU if chosen.is_software and sys.platform == "linux" else advice
             raise OrtdiffError(f"{error}; to check its kernels, {advice}") from None
     except OrtdiffError as error:
         choice.set_exception(error)
