@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 from ortdiff.findings import Placement
 from ortdiff.model.graph import Node
-from ortdiff.model.piece import Piece
 from ortdiff.targets.jobs import Assignment
 
 _ALIAS = re.compile(r"ortdiff(\d+)node(?:_token_\d+)*")
@@ -48,17 +47,9 @@ def place(nodes: Sequence[Node], assignments: Sequence[Assignment]) -> dict[int,
     return placement
 
 
-def first_on_cpu(piece: Piece, assignments: Sequence[Assignment]) -> Node | None:
-    """In an optimised graph, which lacks some nodes. Arithmetic on shapes comes last: it need not leave the CPU."""
-    nodes = piece.nodes
-    on_cpu = [assignment for assignment in assignments if not assignment.on_target]
-    traced = {int(match[1]) for assignment in on_cpu if (match := _ALIAS.search(assignment.name))}
-    placement = place(nodes, assignments)
+def found_on_cpu(nodes: Sequence[Node], assignments: Sequence[Assignment]) -> list[Node]:
+    """For an optimised graph, which lacks some nodes: those surely on the CPU, or else those that may be."""
+    on_cpu = (_ALIAS.search(assignment.name) for assignment in assignments if not assignment.on_target)
+    traced, placement = {int(match[1]) for match in on_cpu if match}, place(nodes, assignments)
     found = [node for node in nodes if node.index in traced]
-    found = found or [node for node in nodes if placement.get(node.index) != "target"]
-    shapes: set[str] = set()
-    for node in nodes:
-        operands = {name for name in node.reads if name not in piece.constants}
-        if node.op in ("Shape", "Size") or operands <= shapes:
-            shapes.update(node.writes)
-    return min(found, key=lambda node: shapes.issuperset(node.writes), default=None)
+    return found or [node for node in nodes if placement.get(node.index) != "target"]

@@ -21,10 +21,11 @@ from ortdiff.model.piece import Piece
 from ortdiff.targets.admission import FORCE_CPU as FORCE_CPU
 from ortdiff.targets.admission import check_forced_nodes, check_free_dimensions, check_sizes, forced_names
 from ortdiff.targets.base import Outcome, Refusal, Session, Target, TargetSettings
+from ortdiff.targets.capture import CapturedSession, obstacle
 from ortdiff.targets.jobs import Job, Reply, SessionOptions
-from ortdiff.targets.messages import tidy as tidy
-from ortdiff.targets.placement import alias, first_on_cpu, place, with_own_names
-from ortdiff.targets.runtime_session import CapturedSession, RuntimeSession
+from ortdiff.targets.messages import tidy
+from ortdiff.targets.placement import alias, found_on_cpu, place, with_own_names
+from ortdiff.targets.runtime_session import RuntimeSession
 from ortdiff.targets.session_options import CAPTURE, parse_session_options
 from ortdiff.targets.trials import Trials
 from ortdiff.targets.trials import idle_model as idle_model
@@ -172,20 +173,14 @@ class RuntimeTarget(Target):
             self._notes["Some experiments on parts of the model ran without graph capture, which refused them."] = None
             run = Job(None, feeds=feeds, wanted=piece.wanted)
             return self.outcome(piece, feeds, self.load(piece, run, capture=False))
-        if not refused.loaded and (obstacle := self._obstacle_to_capture(piece, feeds)):
-            raise OrtdiffError(
-                f"the model cannot run under graph capture, which needs every step on the GPU: {obstacle}; "
-                f"replace that node, or leave out {CAPTURE}"
-            )
+        if not refused.loaded and (reason := obstacle(piece, self._on_cpu_as_shipped(piece, feeds))):
+            raise OrtdiffError(reason)
         return self.outcome(piece, feeds, refused)
 
-    def _obstacle_to_capture(self, piece: Piece, feeds: Mapping[str, Value]) -> str | None:
-        if branching := next((node for node in piece.nodes if node.subgraphs), None):
-            return f"node {branching.name!r} ({branching.op}) is control flow"
+    def _on_cpu_as_shipped(self, piece: Piece, feeds: Mapping[str, Value]) -> list[Node]:
         job = _aliased(self._job(self.loadable(piece), Job(None, feeds=feeds), fixed=True), piece)
         reply = self._execute(replace(job, feeds={}, as_shipped=False, options=replace(job.options, capture=False)))
-        node = None if reply.error else first_on_cpu(piece, reply.assignments)
-        return f"node {node.name!r} ({node.op}) runs on the CPU" if node else None
+        return [] if reply.error else found_on_cpu(piece.nodes, reply.assignments)
 
     def _captures(self, piece: Piece) -> bool:
         return piece.as_shipped and self._session_options().capture

@@ -4,15 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from ortdiff.errors import OrtdiffError
 from ortdiff.findings import Placement
 from ortdiff.model.graph import Value
 from ortdiff.model.piece import Piece
 from ortdiff.targets.base import Outcome, Session
 from ortdiff.targets.jobs import Job, Reply
-from ortdiff.text import shape_text
 
 if TYPE_CHECKING:
     from ortdiff.targets.runtime import RuntimeTarget
@@ -67,26 +63,3 @@ class RuntimeSession(Session):
         if not outcome.error:
             self._placement = dict(outcome.placement)
         return outcome
-
-
-class CapturedSession(RuntimeSession):
-    """Under graph capture, the first run records the GPU's commands, and every later one replays them."""
-
-    _shapes: Mapping[str, tuple[int, ...]]
-
-    def _run(self, feeds: Mapping[str, Value], wanted: Sequence[str], moves: Mapping[str, str]) -> Outcome:
-        return Session._run(self, feeds, wanted, moves)  # a replay cannot take another buffer as its input
-
-    def _compute(self, feeds: Mapping[str, Value]) -> Outcome:
-        shapes = {name: np.shape(value) if isinstance(value, np.ndarray) else () for name, value in feeds.items()}
-        if not self._is_open():
-            self._shapes = shapes
-            if (recording := self._ask(feeds, self._piece.wanted, {})).error:
-                return self._target.without_capture(self._piece, feeds, recording)
-        for name, shape in shapes.items():
-            if shape != self._shapes[name]:
-                raise OrtdiffError(
-                    f"graph capture replays one set of shapes, but input {name!r} is {shape_text(self._shapes[name])} "
-                    f"in one run and {shape_text(shape)} in another; pad the inputs, or leave out enableGraphCapture"
-                )
-        return self._outcome(feeds, self._ask(feeds, self._piece.wanted, {}))

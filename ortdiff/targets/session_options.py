@@ -69,7 +69,10 @@ def _known_entry(key: str) -> str:
     if re.match(r"ep\.\w+executionprovider\.", key, re.IGNORECASE):
         raise OrtdiffError(f"session option {key!r} is set with --provider-option {key.split('.', 2)[2]}=VALUE")
     if key not in _entries():
-        raise OrtdiffError(f"ortdiff knows no session option {key!r}{closest(key, [DIMENSIONS, CAPTURE, *_entries()])}")
+        raise OrtdiffError(
+            f"unknown session option {key!r}; there are {DIMENSIONS}, {CAPTURE} and configuration entries such as "
+            f"session.disable_prepacking{closest(key, [DIMENSIONS, CAPTURE, *_entries()])}"
+        )
     if _TOUCHES_FILES.search(key):
         raise OrtdiffError(f"session option {key!r} makes the runtime write or read files; leave it out")
     return key

@@ -1,6 +1,7 @@
 import os
 import threading
 
+import numpy as np
 import pytest
 
 from ortdiff.targets.child import Child
@@ -10,6 +11,9 @@ from ortdiff.targets.messages import tidy
 class Probe:
     def reads_nothing(self):
         return os.path.samestat(os.fstat(0), os.stat(os.devnull))
+
+    def echo(self, value):
+        return value
 
     def wait_for(self, path):
         while not path.exists():
@@ -28,6 +32,14 @@ def child():
 def test_calls_do_not_come_through_standard_input(child):
     """On Windows a thread that waits on it stalls every library that loads."""
     assert child.call("reads_nothing")
+
+
+def test_arrays_of_any_size_and_order_cross_unchanged(child):
+    large = np.arange(3_000_000, dtype=np.float32).reshape(1000, -1)
+    arrays = [large, large.T, large[::2], large[0, :5], large[:0], large > 7, np.array(["é"], object)]
+    for got, sent in zip(child.call("echo", arrays), arrays, strict=True):
+        np.testing.assert_array_equal(got, sent, strict=True)
+        assert got.flags.aligned
 
 
 def test_other_threads_run_while_a_call_waits(child, tmp_path):

@@ -134,6 +134,16 @@ def test_a_model_that_cannot_be_captured_gets_the_node_that_prevents_it(capturin
         run(capturing, [node("If", "c", "y", **branches)], {"x": normal(4), "c": np.array(True)}, as_shipped=True)
 
 
+def test_shapes_that_prevent_capture_are_cured_as_the_error_says(capturing):
+    nodes = [node("Shape", "x", "s"), node("Abs", "s", "t"), node("Cast", "t", "n", to=1), node("Div", "x n", "y")]
+    piece, feeds = piece_of(with_free_length(nodes), as_shipped=True), {"x": np.float32([4, 8, 0, 2])}
+    with pytest.raises(OrtdiffError, match=r"computes with shapes on the CPU.*freeDimensionOverrides\.NAME=SIZE"):
+        capturing.run(piece, feeds)
+    with capturing.configured(replace(capturing.settings, session_options={"freeDimensionOverrides.length": "4"})):
+        assert capturing.run(piece, feeds).tensors["y"].tolist() == [1, 2, 0, 0.5]
+    assert not capturing.notes()
+
+
 def test_a_part_of_a_captured_model_runs_even_if_it_cannot_be_captured_alone(capturing):
     assert run(capturing, [node("Neg", "x", "y")], {"x": normal(4)}, as_shipped=True).error is None
     outcome = run(capturing, [node("Hardmax", "x", "a"), node("Neg", "a", "y")], {"x": np.float32([1, 2])}, None, True)

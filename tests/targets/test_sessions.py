@@ -5,22 +5,26 @@ import weakref
 import numpy as np
 import pytest
 
+from ortdiff.model.export import to_onnx_and_weights
 from ortdiff.model.load import load_model
 from ortdiff.model.piece import cut
 from ortdiff.targets import open_target, provider
 from ortdiff.targets.base import TargetSettings
+from ortdiff.targets.child import Child
+from ortdiff.targets.dawn import WebGpuProvider
+from ortdiff.targets.jobs import Job
+from ortdiff.targets.packaging import package
 from ortdiff.targets.runtime import KEPT_SESSIONS
 from tests.models import model, node, normal
-from tests.runtimes import assert_works, piece_of, start
+from tests.runtimes import assert_works, piece_of, require
 
 CARRIED = {"present": "past", "encoded": "memory"}
 
 
 @pytest.fixture(scope="module", params=["wgpu", "ort:cpu", "ort-webgpu"])
 def target(request):
-    with (start if request.param == "ort-webgpu" else lambda name: open_target(name, TargetSettings()))(
-        request.param
-    ) as started:
+    name = require(request.param) if request.param == "ort-webgpu" else request.param
+    with open_target(name, TargetSettings()) as started:
         yield started
 
 
@@ -89,6 +93,27 @@ def test_after_a_reset_a_session_opens_again_but_never_runs_without_its_cache(ta
             successor.run(floats(x=[9], past=[], source=[], memory=[]))
             assert "lost the carried input" in session.run(floats(x=[1], source=[])).error
             assert lists(session.run(floats(x=[1], past=[3], source=[], memory=[]))) == {"y": [9, 1]}
+
+
+def test_what_the_webgpu_provider_carries_stays_on_the_gpu():
+    with open_target(require("ort-webgpu"), TargetSettings()) as target:
+        assert_works(target)
+        adapter = target._adapter
+    feeds = floats(x=[1], past=[2], source=[3], memory=[4])
+    packaged = package(*to_onnx_and_weights(decoder(), feeds))
+    child = Child(60, __name__)
+    try:
+        child.create(Inspected, adapter)
+        job = Job(None, feeds=feeds, as_shipped=True, session=0, on_device=list(CARRIED), carry=CARRIED)
+        assert child.call("execute", job, packaged).error is None
+        assert child.call("devices") == {"past": "webgpu", "memory": "webgpu"}
+    finally:
+        child.close()
+
+
+class Inspected(WebGpuProvider):
+    def devices(self):
+        return {name: value.device_name() for name, value in self._sessions[0]._bound.items()}
 
 
 def test_a_runtime_opens_one_inference_session_and_releases_it(monkeypatch):
