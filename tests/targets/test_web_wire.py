@@ -8,7 +8,7 @@ from ortdiff.model.export import to_onnx, to_onnx_and_weights
 from ortdiff.model.graph import Node
 from ortdiff.model.piece import Piece
 from ortdiff.targets.web import wire
-from ortdiff.targets.web.weights import serialized
+from ortdiff.targets.web.weights import Weights
 
 TYPES = st.sampled_from(["bool", "uint8", "int16", "int64", "float16", "float32", "float64"])
 TENSORS = arrays.arrays(TYPES, arrays.array_shapes(min_dims=0, min_side=0, max_side=3))
@@ -27,6 +27,6 @@ def test_a_message_survives_the_round_trip(tensors, text):
 def test_weights_that_are_spliced_in_give_the_model_that_protobuf_would_write(sizes):
     constants = {f"w{position}": np.arange(size, dtype=np.float32) for position, size in enumerate(sizes)}
     piece = Piece([Node(0, "join", "Concat", "", 17, tuple(constants), ("y",))], [], constants, ["y"], {"": 17})
-    chunks, files = serialized(*to_onnx_and_weights(piece, {}), "1.31.1")
+    chunks, files = Weights().serialized(*to_onnx_and_weights(piece, {}), "1.31.1")
     assert not files
     assert onnx.load_from_string(b"".join(chunks)) == to_onnx(piece, {})

@@ -112,8 +112,8 @@ class Host:
         if self.engine == "Firefox":
             return [self.executable, "--headless", "--no-remote", "--profile", _PROFILE, url]
         flags = [*_CHROMIUM, *(SOFTWARE if self.on_swiftshader else HARDWARE)]
-        if not self.optimizes_wasm:
-            flags.append("--js-flags=--no-wasm-dynamic-tiering --no-wasm-tier-up")
+        tiers = "" if self.optimizes_wasm else " --no-wasm-dynamic-tiering --no-wasm-tier-up"
+        flags.append(f"--js-flags=--expose-gc{tiers}")
         if hasattr(os, "geteuid") and os.geteuid() == 0:  # Chromium's sandbox refuses root
             flags.append("--no-sandbox")
         return [self.executable, f"--user-data-dir={_PROFILE}", *flags, url]

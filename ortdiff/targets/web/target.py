@@ -18,7 +18,7 @@ from ortdiff.targets.web.connection import Connection, require_options_read
 from ortdiff.targets.web.hosts import Host, find_browser, how_to_install, installed, may_have_gpu
 from ortdiff.targets.web.release import find_release
 from ortdiff.targets.web.server import PageLost
-from ortdiff.targets.web.weights import serialized
+from ortdiff.targets.web.weights import Weights
 
 _GPU_TYPES = {"UNDEFINED", "FLOAT", "FLOAT16", "INT32", "INT64", "UINT32", "UINT8", "BOOL"}
 _PLACED_ON = re.compile(r"(All nodes|Node\(s\)) placed on \[(\w+)\]")
@@ -38,6 +38,7 @@ class WebTarget(RuntimeTarget):
         hosts = self._hosts(find_browser(settings.browser)) if settings.serve is None else []
         self._first_choice = hosts[0] if hosts else None
         self._release = find_release(name)
+        self._weights = Weights()
         self._page = self._connect(hosts)
         # A browser or an adapter that the user has named is never exchanged.
         self._may_move = bool(hosts) and not is_cpu and settings.browser is None and settings.adapter is None
@@ -162,7 +163,7 @@ class WebTarget(RuntimeTarget):
         feeds = {name: value for name, value in job.feeds.items() if isinstance(value, np.ndarray)}
         if job.model is None:
             return {"request": wire.pack(header, feeds)}
-        model, files = serialized(job.model, job.weights, self._page.hello["version"])
+        model, files = self._weights.serialized(job.model, job.weights, self._page.hello["version"])
         header["open"] = {
             "optimization": job.optimization,
             "asShipped": job.as_shipped,
@@ -171,6 +172,7 @@ class WebTarget(RuntimeTarget):
             "entries": dict(job.options.entries),
             "capture": job.options.capture,
             "onDevice": [] if self.capabilities.is_cpu else _fit_for_gpu(job.on_device, job.model),
+            "keep": self._weights.kept(),
             "files": {path: len(data) for path, data in files.items()},
         }
         return {"request": wire.pack(header, feeds, model), **{path: [data] for path, data in files.items()}}

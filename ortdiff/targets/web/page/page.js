@@ -3,7 +3,8 @@
 "use strict";
 
 let worker = null;
-let compiled = null; // the runtime's WebAssembly module, which is slow to compile and holds no state
+// What one worker leaves to the next: the runtime's WebAssembly module, which holds no state, and the model's weights.
+const lasting = { compiled: null, keptFiles: new Map() };
 let runs = 0;
 
 function show(text) {
@@ -14,9 +15,9 @@ function obey(message) {
   if (message.command === "start") {
     worker?.terminate();
     worker = new Worker("worker.js");
-    worker.onmessage = (event) => (compiled = event.data);
+    worker.onmessage = (event) => Object.assign(lasting, event.data);
   }
-  worker.postMessage({ ...message, compiled });
+  worker.postMessage(message.command === "start" ? { ...message, lasting } : message);
   show(`Working: ${++runs} runs so far. Keep this page in front.`);
 }
 

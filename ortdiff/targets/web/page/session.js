@@ -36,12 +36,14 @@ function nested(entries) {
 class Session {
   #runtime;
   #captures;
+  #size;
   #carried = new Map(); // by input: the output that owns the data, and the tensor that is fed
   #inputs = new Map(); // under capture, by name: the tensor whose buffer every replay reads
 
-  constructor(runtime, captures) {
+  constructor(runtime, captures, size) {
     this.#runtime = runtime;
     this.#captures = captures;
+    this.#size = size;
   }
 
   static async open(model, settings, folder, report) {
@@ -51,7 +53,7 @@ class Session {
       // provoke a defect that the model does not suffer from.
       executionMode: settings.asShipped ? "sequential" : "parallel",
       logSeverityLevel: settings.asShipped || provider === "wasm" ? 2 : 0, // only the verbose log says where nodes run
-      externalData: Object.entries(settings.files).map(([path, size]) => ({ path, data: new RemoteFile(folder + path, size) })),
+      externalData: Object.entries(settings.files).map(([path, size]) => ({ path, data: new RemoteFile(folder, path, size) })),
       extra: nested(settings.entries),
     };
     if (Object.keys(settings.freeDimensions).length) options.freeDimensionOverrides = settings.freeDimensions;
@@ -60,7 +62,11 @@ class Session {
     } else if (settings.onDevice.length) {
       options.preferredOutputLocation = Object.fromEntries(settings.onDevice.map((name) => [name, "gpu-buffer"]));
     }
-    return new Session(await createSession(model, settings.options, options, report), settings.capture);
+    if (options.externalData.length) keepOnly(settings.keep);
+    const runtime = await createSession(model, settings.options, options, report);
+    if (options.externalData.length) postMessage({ keptFiles });
+    const size = options.externalData.reduce((sum, { data }) => sum + data.byteLength, model.byteLength);
+    return new Session(runtime, settings.capture, size);
   }
 
   async run(tensors, wanted, carry) {
@@ -87,6 +93,7 @@ class Session {
     for (const { owner } of this.#carried.values()) owner.dispose?.();
     await this.#runtime.release();
     for (const { gpuBuffer } of this.#inputs.values()) gpuBuffer.destroy();
+    discarded(this.#size);
   }
 
   #upload(tensor) {

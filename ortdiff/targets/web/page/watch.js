@@ -52,7 +52,7 @@ function watchWebAssembly(compiled) {
   if (compiled) self.fetch = async (url, ...rest) => (/\.wasm$/.test(url) ? new Response() : download(url, ...rest));
   WebAssembly.instantiateStreaming = async (source, imports) => {
     const response = await source;
-    if (!compiled) postMessage((compiled = await WebAssembly.compileStreaming(response)));
+    if (!compiled) postMessage({ compiled: (compiled = await WebAssembly.compileStreaming(response)) });
     const instance = await instantiate(compiled, imports);
     const members = [instance.exports, ...Object.values(imports)].flatMap(Object.values);
     watched.memory = members.find((member) => member instanceof WebAssembly.Memory);

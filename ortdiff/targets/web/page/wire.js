@@ -38,20 +38,3 @@ function pack(header, outputs = {}) {
   const text = new TextEncoder().encode(JSON.stringify({ ...header, tensors }));
   return new Blob([BigUint64Array.of(BigInt(text.length)), text, new Uint8Array(padding(text.length)), ...chunks]);
 }
-
-// A file of external data that is fetched only when the runtime reads it, so that the page never holds all the weights.
-class RemoteFile extends Uint8Array {
-  constructor(url, size) {
-    super(0);
-    Object.defineProperties(this, { url: { value: url }, byteLength: { value: size } });
-  }
-
-  subarray(start, end) {
-    const request = new XMLHttpRequest(); // the runtime cannot wait for a promise here
-    request.open("GET", this.url, false);
-    request.responseType = "arraybuffer";
-    request.send();
-    if (request.response.byteLength !== this.byteLength) throw new Error("the weights did not arrive");
-    return new Uint8Array(request.response).subarray(start, end);
-  }
-}

@@ -1,7 +1,7 @@
 // Holds the runtime and does one request at a time.
 "use strict";
 
-importScripts("wire.js", "watch.js", "session.js");
+importScripts("wire.js", "watch.js", "weights.js", "session.js");
 
 const ADAPTER_MILLISECONDS = 15000; // on a driver that it cannot use, Chromium retries for ever
 const sessions = new Map();
@@ -40,7 +40,8 @@ function browserName() {
   return name ? `${name} ${agent.match(pattern)[1]}` : agent;
 }
 
-async function start(request, report, { compiled }) {
+async function start(request, report, { lasting }) {
+  keptFiles = lasting.keptFiles;
   provider = request.provider;
   report.browser = browserName();
   if (provider === "webgpu") {
@@ -50,7 +51,7 @@ async function start(request, report, { compiled }) {
   } else {
     Object.assign(report, { adapter: "WebAssembly", f16: true });
   }
-  watchWebAssembly(compiled);
+  watchWebAssembly(lasting.compiled);
   importScripts(`runtime/${request.bundle}`);
   ort.env.wasm.wasmPaths = address("runtime/");
   ort.env.wasm.numThreads = 1;
@@ -90,4 +91,5 @@ onmessage = async ({ data: message }) => {
     body = pack({ ...report, error: explain(error) || "the runtime failed and gave no reason", lost: watched.lost });
   }
   await fetch(`${message.number}/result`, { method: "POST", body });
+  discarded(body.size);
 };
