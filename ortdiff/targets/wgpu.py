@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ortdiff.findings import Placement
-from ortdiff.model.graph import Array, Node, Value
+from ortdiff.model.graph import Node, Value
 from ortdiff.model.piece import Piece
 from ortdiff.targets.base import Capabilities, Outcome, Target, TargetSettings
 from ortdiff.webgpu.adapters import choose_adapter
+from ortdiff.webgpu.constants import Constants
 from ortdiff.webgpu.context import Context
 from ortdiff.webgpu.device import open_device
 from ortdiff.webgpu.dtypes import UnsupportedError
@@ -34,15 +35,14 @@ class WgpuTarget(Target):
         self._context = Context(open_device(self.adapter), settings.arithmetic)
         self._fallback = fallback
         self._static: set[str] = set()  # tensors of earlier pieces that came from shapes and constants alone
-        self._constants: dict[str, Tensor] = {}  # of the last piece, which a loop or a benchmark runs again
+        self._constants = Constants()
         self._refusals: Counter[str] = Counter()
         self._used_half = False
 
     def run(self, piece: Piece, feeds: Mapping[str, Value]) -> Outcome:
         outcome = Outcome()
         with self._context.active():
-            self._constants = {name: self._constant(name, array) for name, array in piece.constants.items()}
-            values: dict[str, DeviceValue] = dict(self._constants)
+            values: dict[str, DeviceValue] = {**self._constants.tensors(piece.constants)}
             values |= {name: _to_device(feeds[name], name in self._static) for name in piece.inputs}
             wanted = set(piece.wanted)
             last_readers = {name: node for node in piece.nodes for name in (*node.inputs, *node.outputs)}
@@ -79,18 +79,12 @@ class WgpuTarget(Target):
         self._user.require_exercised()
 
     def reset(self) -> None:
-        self._constants = {}
+        self._constants = Constants()
 
     def close(self) -> None:
         self.reset()
         with self._context.active():
             self._context.device.submit()  # which lets go of surplus buffers
-
-    def _constant(self, name: str, array: Array) -> Tensor:
-        known = self._constants.get(name)
-        if known is not None and known.storage.array is array and not array.flags.writeable:
-            return known
-        return Tensor.of(array, static=True)
 
     def _step(self, node: Node, values: dict[str, DeviceValue], piece: Piece) -> Placement:
         inputs = [values[name] if name else None for name in node.inputs]

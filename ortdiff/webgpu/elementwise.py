@@ -44,6 +44,7 @@ def elementwise(code: str, dtype: DTypeLike | None = None, helpers: str = "", /,
     context = current()
     half = context.native_half is not None and all(tensor.dtype == np.float16 for tensor in (y, *tensors.values()))
     as_written = half and context.native_half == "as written"
+    guarded = half and not as_written and context.device.adapter.has_f16 and not context.arithmetic
     source = shader(
         "elementwise",
         code=code if "return" in code else f"return {code};",
@@ -53,12 +54,13 @@ def elementwise(code: str, dtype: DTypeLike | None = None, helpers: str = "", /,
         lanes=1 if wide else 4,
         predicate=dtype is not None and y.dtype == np.bool_,
         as_written=as_written,
-        native_half=half and not as_written and context.device.adapter.has_f16 and not context.arithmetic,
+        native_half=guarded,
         simulated_half=half and context.arithmetic is not None,
     )
     quads = () if wide else ["out", *(f"in_{name}" for name, pattern in patterns if pattern in ("dense", "rows"))]
     threads = y.size if wide else ceil_div(y.size, 4)
     launch(source, threads, inputs, {"out": y}, parameters, quads=quads, pointwise=True, workgroup_size=256)
+    y.storage.rounded = guarded or as_written
     return y
 
 

@@ -13,11 +13,12 @@ from ortdiff.webgpu.device import MAX_BINDINGS, UNIFORM_BYTES
 from ortdiff.webgpu.dtypes import require
 from ortdiff.webgpu.interface import Binding, Parameter, interface
 from ortdiff.webgpu.shapes import Axis, ceil_div
-from ortdiff.webgpu.tensor import MAX_ELEMENTS, Tensor
-from ortdiff.webgpu.wgsl import with_library
+from ortdiff.webgpu.tensor import MAX_ELEMENTS, Storage, Tensor
+from ortdiff.webgpu.wgsl import shader, with_library
 
 LOOP_BUDGET = 60_000  # iterations of all loops of one invocation: Mesa silently stops at 65,535
 SEQUENCE_STEP = 8  # sequences are padded to a multiple of this, so that a new rank is no new shader
+WIDENED_ON_DEVICE_FROM = 2**14  # elements: for fewer, numpy is quicker than a dispatch
 _CODES = {"i32": "i", "u32": "I", "f32": "f", "vec4i": "iiii"}
 
 
@@ -54,8 +55,9 @@ def launch(
     require(loops <= LOOP_BUDGET, f"a loop of {loops:,} steps")
     require(threads <= MAX_ELEMENTS, f"{threads:,} threads")
     device = context.device
-    for output in outputs.values():
-        output.storage.packed = None  # a state that is updated in place would leave its packed copy stale
+    for tensor in inputs.values():
+        if tensor.size >= WIDENED_ON_DEVICE_FROM and not tensor.storage.is_on_device:
+            _widen(tensor.storage)
     tensors = {**inputs, **outputs}
     pages = [tensor.storage.pages for tensor in tensors.values()]
     for tensor in outputs.values():
@@ -89,6 +91,23 @@ def launch(
         except (struct.error, OverflowError):
             require(False, "a size or an attribute beyond 32 bits")
         device.dispatch(pipeline, buffers, uniforms, workgroups)
+
+
+def _widen(storage: Storage) -> None:
+    """Upload a narrow type as it is, and widen it on the device. numpy is slow to do that, most of all for float16."""
+    array = storage.array
+    if array is None or storage.size % 4 or storage.dtype not in (np.float16, np.int8, np.uint8):
+        return
+    quads = Tensor.of(np.ascontiguousarray(array).reshape(-1).view(f"u{4 * array.itemsize}"))
+    y, copies = Tensor((storage.size,), storage.dtype, storage).bits(), (storage.packed, storage.words)
+    source, storage.array = shader("widen", dtype=storage.dtype.name), None
+    try:
+        launch(source, quads.size, {"x": quads}, {"y": y}, quads=["y"], pointwise=True, workgroup_size=256)
+    except BaseException:
+        storage.release_pages()
+        raise
+    finally:
+        storage.array, storage.rounded, (storage.packed, storage.words) = array, True, copies
 
 
 def _windows(counts: Sequence[int], whole: int) -> list[int]:

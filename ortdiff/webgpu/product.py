@@ -240,4 +240,6 @@ def _pack(x: Tensor, terms: int, inner: int) -> Tensor:
             shader("pack"), y.shape[0], {"x": x.bits()}, {"y": y.bits()}, parameters, quads=["y"], workgroup_size=256
         )
         x.storage.packed = (terms, inner), y
+        if x.static and x.storage.array is not None:  # a weight, which is seldom read in any other way
+            x.storage.release_pages()
     return x.storage.packed[1]

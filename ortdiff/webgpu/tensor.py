@@ -21,13 +21,14 @@ class Storage:
     On the device they lie in pages, each the size of the largest binding. Most tensors have one.
     """
 
-    __slots__ = ("_pages", "_pool", "array", "dtype", "packed", "rounded", "size")
+    __slots__ = ("_pages", "_pool", "array", "dtype", "packed", "rounded", "size", "words")
 
     def __init__(self, size: int, dtype: DType, array: Array | None = None) -> None:
         self._pages: list[Any] = []
         self.size, self.dtype, self.array = size, dtype, array
         self.rounded = array is not None  # float16 is held as f32, and rounded when a node is done
         self.packed: tuple[tuple[int, int], Tensor] | None = None  # the copy that the tiled product reads
+        self.words: Tensor | None = None  # the copy that `Tensor.words` gives
 
     @property
     def pages(self) -> list[Any]:
@@ -44,14 +45,23 @@ class Storage:
                     self._pages.append(device.upload(words))
         return self._pages
 
+    @property
+    def is_on_device(self) -> bool:
+        return bool(self._pages)
+
+    def release_pages(self) -> None:
+        """For elements that the host has too, or that are no longer needed."""
+        for page in self._pages:
+            self._pool.give_back(page)
+        self._pages = []
+
     def forget_copies(self) -> None:
         """A shader is about to change the pages."""
-        self.array = self.packed = None
+        self.array = self.packed = self.words = None
         self.rounded = False
 
     def __del__(self) -> None:
-        for page in self._pages:
-            self._pool.give_back(page)
+        self.release_pages()
 
 
 class Tensor:
@@ -99,6 +109,12 @@ class Tensor:
     def bits(self) -> "Tensor":
         """A view of the words as unsigned integers, for shaders that only move them: one then serves all types."""
         return Tensor(self.shape, _WORDS[format_of(self.dtype).stored.itemsize], self.storage)
+
+    def words(self) -> "Tensor":
+        """The bytes of the host's array, four to a uint32, which is a quarter of what a uint8 tensor takes."""
+        if self.storage.words is None:
+            self.storage.words = Tensor.of(np.ascontiguousarray(self.numpy()).reshape(-1).view(np.uint32))
+        return self.storage.words
 
     def numpy(self) -> Array:
         """The values, which must not be changed. This waits for the device unless the host has them."""

@@ -8,10 +8,10 @@ import pytest
 from ortdiff.errors import OrtdiffError
 from ortdiff.model.load import load_model
 from ortdiff.model.piece import cut
-from ortdiff.webgpu import adapters
+from ortdiff.webgpu import adapters, constants
 from ortdiff.webgpu.device import open_device
 from tests.arrays import ints, values
-from tests.kernels import assert_close, check, on_cpu, on_gpu, one_node, outcome, run, target
+from tests.kernels import assert_close, check, on_cpu, on_gpu, one_node, outcome, run, small_bindings, target
 from tests.models import model, node
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "kernels"
@@ -200,3 +200,29 @@ def test_listing_adapters_does_not_complain_of_the_desktop(monkeypatch):
     monkeypatch.delenv("XDG_RUNTIME_DIR", raising=False)
     code = "from ortdiff.webgpu.adapters import list_adapters; list_adapters()"
     assert "XDG" not in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stderr
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.int8, np.uint8])
+def test_every_narrow_value_survives_being_widened_on_the_device(dtype):
+    x = np.arange(2**16, dtype=np.uint16).view(dtype)
+    assert_close(run("Cast", x, to=1), x.astype(np.float32), ulps=0)
+    with small_bindings(2**14):
+        assert_close(run("Cast", x[::-1], to=1), x[::-1].astype(np.float32), ulps=0)
+
+
+def test_weights_that_come_back_stay_on_the_device_within_a_budget(monkeypatch):
+    feeds, weights = {"x": values((5, 6))}, {"u": values((6, 6), seed=1), "v": values((6, 6), seed=2)}
+    proto = model([node("MatMul", "x u", "h"), node("MatMul", "h v", "y")], feeds, constants=weights)
+    loaded, wgpu, uploads = load_model(proto), target(), []
+    device = open_device(wgpu.adapter)
+    upload = device.upload
+    monkeypatch.setattr(device, "upload", lambda words: uploads.append(words.tobytes()) or upload(words))
+    monkeypatch.setattr(constants, "KEPT_BYTES", weights["u"].nbytes)
+    for _ in range(4):
+        for each in loaded.graph.nodes:
+            feeds |= wgpu.run(cut(loaded, [each]), feeds).tensors
+    assert [uploads.count(array.tobytes()) for array in weights.values()] == [2, 4]
+    assert_close(feeds["y"], feeds["x"] @ weights["u"] @ weights["v"])
+
+    loaded.constants["u"] = -weights["u"]
+    assert_close(wgpu.run(cut(loaded, loaded.graph.nodes), feeds).tensors["y"], -feeds["y"])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ortdiff.webgpu import Tensor, ceil_div, elementwise, full, is_float, kind, normal_axis, op, require
+from ortdiff.webgpu import Tensor, ceil_div, elementwise, is_float, kind, launch, normal_axis, op, require, shader
 from ortdiff.webgpu.ops.arithmetic import add
 from ortdiff.webgpu.ops.gather import gather
 from ortdiff.webgpu.ops.matmul import matmul
@@ -30,27 +30,24 @@ def matmul_n_bits(
 ) -> Tensor:
     """`accuracy_level` only permits a coarser product: this one does not quantise `a`."""
     require(b.size and not weight_prepacked, "MatMulNBits with omitted or prepacked weights")
+    require(bits in (2, 4, 8) and block_size * bits % 32 == 0, f"blocks of {block_size} weights of {bits} bits")
     blocks = ceil_div(K, block_size)
-    b, scales = b.reshape([N, -1]), scales.reshape([N, blocks])
+    if b.size * 8 != N * blocks * block_size * bits:
+        raise ValueError(f"weights of shape {list(b.shape)} do not hold {N} × {K} codes of {bits} bits")
+    inputs = {"packed": b.words(), "scales": scales.reshape([N, blocks])}
     if zeros is not None:
-        zeros = zeros.reshape([N, blocks]) if is_float(zeros.dtype) else _unpacked(zeros.reshape([N, -1]), bits, blocks)
+        is_packed = not is_float(zeros.dtype)
+        inputs["zeros"] = _unpacked(zeros.reshape([N, -1]), bits, blocks) if is_packed else zeros.reshape([N, blocks])
+    if groups is not None:  # each term names its own block
+        inputs["groups"] = narrow(groups, 0, 0, K)
+    source = shader("unpack_weights", bits=bits, has_zeros=zeros is not None, grouped=groups is not None)
 
-    parts, step = [], max(1, WEIGHTS_AT_ONCE // K)
+    parts, step, words = [], max(1, WEIGHTS_AT_ONCE // K), blocks * block_size * bits // 32
     for start in range(0, N, step):
-        count = min(step, N - start)
-        scale = narrow(scales, 0, start, count)
-        zero = full(scale.shape, 2 ** (bits - 1), np.uint8) if zeros is None else narrow(zeros, 0, start, count)
-        if groups is not None:  # each row of the weights names its own block
-            scale, zero = (gather(part, narrow(groups, 0, 0, K), axis=1) for part in (scale, zero))
-        codes = _unpacked(narrow(b, 0, start, count), bits, blocks * block_size if groups is None else K)
-        by_block = [count, scale.shape[1], -1]
-        weights = elementwise(
-            "(f32(code) - f32(zero)) * scale",
-            scale=scale.reshape(by_block),
-            zero=zero.reshape(by_block),
-            code=codes.reshape(by_block),
-        )
-        parts.append(matmul(a, narrow(weights.reshape([count, -1]), 1, 0, K), transpose_b=True))
+        weights = Tensor.empty([min(step, N - start), blocks * block_size], scales.dtype)
+        sizes = {"first_word": start * words, "words": words, "blocks": blocks, "block_size": block_size, "terms": K}
+        launch(source, weights.shape[0] * words, inputs, {"y": weights}, sizes, quads=["y"], workgroup_size=256)
+        parts.append(matmul(a, narrow(weights, 1, 0, K), transpose_b=True))
     y = concat(*parts, axis=-1)
     return y if bias is None else add(y, bias)
 
