@@ -101,3 +101,13 @@ def test_the_manuals_kernels_pass(snippet, tmp_path, capsys):
 def test_the_manuals_test_passes():
     [snippet] = [text for text in SNIPPETS if "@op" not in text]
     exec(snippet, {"check": kernels.check, "normal": normal})
+
+
+def test_the_manuals_f16_statement_runs_in_a_whole_shader(tmp_path):
+    if not target().adapter.has_f16:
+        pytest.skip("no shader-f16")
+    source = "fn main(i: i32) { " + re.search(r"`(set_y\(i, f32.*?)`", PAGE)[1] + "; }"
+    body = f'y = Tensor.empty(x.shape, x.dtype); launch("{source}", y.size, dict(x=x), dict(y=y)); return y'
+    paths = write(tmp_path, f'@op("Tanh")\ndef twice(x): {body}')
+    assert run("Tanh", np.float16([3]), settings={"kernels": paths}) == 6
+    assert after_a_run(paths, np.float16).notes()[1:] == ["Your own kernels ran for Tanh."]
