@@ -11,6 +11,7 @@ from ortdiff.repair.exact_rounding import exact_quotient, exact_root
 from ortdiff.repair.float32 import in_float32
 from ortdiff.repair.float64 import on_cpu, trail_on_cpu
 from ortdiff.repair.function_body import function_body
+from ortdiff.repair.lookup import by_lookup
 from ortdiff.repair.norms import two_pass_norm
 from ortdiff.repair.range_reduction import reduce_range
 from ortdiff.repair.rank import other_rank
@@ -49,6 +50,7 @@ FOR_DEFECTS: dict[str, Rewrite] = {
     "conv-by-products": conv.by_products,
     "unpacked-weights": dequantize.unpacked_product,
     "indices-on-cpu": resize.by_cpu_indices,
+    "lookup": by_lookup,
     "cpu": on_cpu,
 }
 

@@ -106,17 +106,6 @@ def _split(edit: Edit, x: ir.Value) -> Sequence[ir.Value]:
     return parts
 
 
-def _slice(edit: Edit, x: ir.Value) -> ir.Value:
-    """The indices are int64, which keeps their Slice on the CPU."""
-    starts, ends, steps = edit.input(1), edit.input(2), edit.optional(4)
-    require(starts.shape is not None and starts.shape.is_static())
-    for place, axis in enumerate(edit.setting("axes") or range(starts.shape.numpy()[0] if starts.shape else 0)):
-        start, end, step = (value and edit("Gather", value, [place]) for value in (starts, ends, steps))
-        ramp = edit("Range", 0, edit.sizes(edit.input(), axis), 1)
-        x = edit("Gather", x, edit("Slice", ramp, start, end, None, step), axis=axis)
-    return x
-
-
 def _depth_to_space(edit: Edit, x: ir.Value) -> ir.Value:
     block, image = edit.setting("blocksize"), edit.sizes(x, [2, 3])
     is_depth_first = edit.setting("mode", "DCR") == "DCR"
@@ -168,7 +157,6 @@ _FORMULAS: dict[str, Callable[[Edit, ir.Value], ir.Value | Sequence[ir.Value]]] 
     "Gemm": _gemm,
     **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool"), _global_pool),
     "Split": _split,
-    "Slice": _slice,
     "DepthToSpace": _depth_to_space,
     "RotaryEmbedding": _rotary,
 }

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import reduce
 
 import numpy as np
 import onnx_ir as ir
@@ -25,11 +26,11 @@ class _Axis:
 def by_integer_indices(edit: Edit) -> None:
     edit.expect("Resize", "Upsample")
     mode = edit.setting("mode", "nearest")
-    require(mode in ("nearest", "linear") and not edit.setting("antialias"))
+    require(not edit.setting("antialias"))
     require(edit.setting("keep_aspect_ratio_policy", "stretch") == "stretch")
     result = edit.input()
     for axis in _axes(edit):
-        result = _nearest(edit, result, axis) if mode == "nearest" else _linear(edit, result, axis)
+        result = _nearest(edit, result, axis) if mode == "nearest" else _interpolated(edit, result, axis)
     edit.finish(result)
 
 
@@ -61,16 +62,33 @@ def _nearest(edit: Edit, data: ir.Value, axis: _Axis) -> ir.Value:
     return edit("Gather", data, _clipped(edit, edit("Div", above, below), axis.last), axis=axis.number)
 
 
-def _linear(edit: Edit, data: ir.Value, axis: _Axis) -> ir.Value:
-    require(dtype_of(data).is_floating_point())
-    above = _clipped(edit, axis.numerators, edit("Mul", axis.last, axis.denominator))
-    first = edit("Div", above, axis.denominator)
-    remainder = edit("Sub", above, edit("Mul", first, axis.denominator))
-    share = edit.cast(edit("Div", edit.cast(remainder, FLOAT32), edit.cast(axis.denominator, FLOAT32)), dtype_of(data))
-    share = edit("Reshape", share, [-1] + [1] * (rank_of(edit.input()) - axis.number - 1))
-    left = edit("Gather", data, first, axis=axis.number)
-    right = edit("Gather", data, _clipped(edit, edit("Add", first, 1), axis.last), axis=axis.number)
-    return edit("Add", edit("Mul", left, edit("Sub", 1.0, share)), edit("Mul", right, share))
+def _interpolated(edit: Edit, data: ir.Value, axis: _Axis) -> ir.Value:
+    require(dtype_of(data).is_floating_point() and not edit.setting("exclude_outside"))
+    # Positions lie above −1, so that this quotient, which ONNX truncates, is their floor.
+    first = edit("Sub", edit("Div", edit("Add", axis.numerators, axis.denominator), axis.denominator), 1)
+    remainder = edit("Sub", axis.numerators, edit("Mul", first, axis.denominator))
+    past = edit("Div", edit.cast(remainder, FLOAT32), edit.cast(axis.denominator, FLOAT32))
+    past = edit("Reshape", past, [-1] + [1] * (rank_of(edit.input()) - axis.number - 1))
+    weights = {0: edit("Sub", 1.0, past), 1: past}
+    if edit.setting("mode") == "cubic":
+        weights = _cubic_weights(edit, past, weights[0])
+    terms = []
+    for offset, weight in weights.items():
+        samples = edit("Gather", data, _clipped(edit, edit("Add", first, offset), axis.last), axis=axis.number)
+        terms.append(edit("Mul", samples, edit.cast(weight, dtype_of(data))))
+    return reduce(lambda total, term: edit("Add", total, term), terms)
+
+
+def _cubic_weights(edit: Edit, past: ir.Value, left: ir.Value) -> dict[int, ir.Value]:
+    """Keys' kernel, at distances of `past` and `left` from the two nearest samples."""
+    a = edit.setting("cubic_coeff_a", -0.75)
+
+    def near(distance: ir.Value) -> ir.Value:
+        slope = edit("Sub", edit("Mul", distance, a + 2), a + 3)
+        return edit("Add", edit("Mul", edit("Mul", distance, distance), slope), 1.0)
+
+    both = edit("Mul", edit("Mul", past, left), a)
+    return {-1: edit("Mul", both, left), 0: near(past), 1: near(left), 2: edit("Mul", both, past)}
 
 
 def _clipped(edit: Edit, index: ir.Value, last: ir.Value) -> ir.Value:

@@ -144,3 +144,10 @@ def test_resize_leaves_the_axes_that_an_exporter_copies():
     feeds = {"x": normal(2, 3, 5)}
     proto = dynamic(model(nodes, feeds, None, {"zero": [0], "two": [2], "size": [12]}))
     assert ops(assert_same(proto, "integer-indices", feeds, {"x": normal(1, 2, 7)})).count("Range") == 1
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_cubic_resize(transform):
+    feeds = {"x": normal(5, 9)}
+    proto = resize("x _ _ sizes", feeds, {"sizes": [12, 4]}, transform, mode="cubic")
+    assert_same(proto, "integer-indices", feeds, {"x": normal(5, 3)})

@@ -100,7 +100,7 @@ CASES = [
         for opset in (12, 18)
     ),
     ("formula", "Gemm", ROWS, {"w": gain(2, 3), "c": gain(2)}, {"transA": 1, "transB": 1, "beta": 2.0}, 17),
-    ("formula", "Slice", X, {"s": [-1, 1], "e": [-9, 3], "a": [3, 1], "t": [-2, 1]}, {}, 17),
+    ("lookup", "Slice", X, {"s": [-1, 1], "e": [-9, 3], "a": [3, 1], "t": [-2, 1]}, {}, 17),
     *(("formula", "DepthToSpace", X, {}, {"blocksize": 2, "mode": mode}, 17) for mode in ("DCR", "CRD")),
     *(("formula", "RotaryEmbedding", TOKENS, TABLES, {"interleaved": woven, **MS}, 17) for woven in (0, 1)),
     ("formula", "RotaryEmbedding", normal(2, 5, 3, 4), TABLES | {"p": np.array([1])}, MS, 17),
@@ -139,6 +139,13 @@ CASES = [
         17,
     ),
     *((rewrite, "Tanh", X, {}, {}, 17) for rewrite in ("cpu", "unfuse", "copy-inputs")),
+    ("lookup", "Pad", X, {"p": [0, 0, 1, 2, 0, 1, 0, 2], "v": np.float32(7)}, {}, 17),
+    ("lookup", "Pad", X, {"p": [0, 0, 1, 2, 0, 0, 0, 2]}, {"mode": "reflect"}, 17),
+    ("lookup", "Trilu", X, {}, {}, 17),
+    ("lookup", "Concat", X, {"b": -X}, {"axis": 2}, 17),
+    ("lookup", "Where", X > 0, {"a": gain(5), "b": gain(3, 1)}, {}, 17),
+    ("lookup", "ScatterND", ROWS, {"i": [[2], [0]], "u": gain(2, 8)}, {}, 17),
+    ("cpu", "Div", np.int32([7, -7]), {"b": np.int32(2)}, {}, 17),
     ("cpu", "Sub", np.array([2**40 + 1, 3]), {"b": [2**40, 5]}, {}, 17),
 ]
 
