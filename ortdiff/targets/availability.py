@@ -12,6 +12,7 @@ from ortdiff.targets.isolated import installed_providers
 from ortdiff.targets.web.hosts import find_browser, how_to_install, installed
 from ortdiff.targets.web.versions import RUNTIME
 
+_RELATIVES = "web-jsep, web-wasm and transformers.js"
 _NO_TARGETS = {"ort:azure"}  # part of every build; it calls a service and runs no node of a model
 
 
@@ -38,7 +39,7 @@ def _try(name: str) -> Availability:
 
 
 def _web() -> Availability:
-    name = "web, web-jsep, web-wasm, transformers.js"
+    name = "web"
     try:
         browser = find_browser()
     except OrtdiffError as error:
@@ -48,7 +49,7 @@ def _web() -> Availability:
         browser += f", and for float16 where that has no shader-f16, {fallback}"
     cached = RUNTIME.cached()
     if shutil.which("npm"):
-        return Availability(name, True, f"{browser}; any release, through npm")
+        return Availability(name, True, f"{browser}; any release, through npm; so too {_RELATIVES}")
     if cached:
         return Availability(name, True, f"{browser}; without npm only web@FOLDER and {', '.join(cached)}")
     return Availability(name, False, "npm is needed to fetch onnxruntime-web; install Node.js, or use web@FOLDER")

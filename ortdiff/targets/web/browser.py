@@ -22,9 +22,10 @@ def swiftshader_manifest() -> Path | None:
 class Browser:
     def __init__(self, host: Host, url: str) -> None:
         keeper = str(Path(__file__).with_name("keeper.py"))
+        orders = {"command": host.command(url), "files": host.profile(), "homes": host.homes()}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self.keeper = subprocess.Popen(
-            [sys.executable, "-I", "-S", keeper, json.dumps(host.profile()), *host.command(url)],
+            [sys.executable, "-I", "-S", keeper, json.dumps(orders)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=self._log,

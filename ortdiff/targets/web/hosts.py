@@ -118,6 +118,10 @@ class Host:
             flags.append("--no-sandbox")
         return [self.executable, f"--user-data-dir={_PROFILE}", *flags, url]
 
+    def homes(self) -> list[str]:
+        """The variables that say where, on Linux, it writes besides its profile."""
+        return ["XDG_CONFIG_HOME", "XDG_CACHE_HOME", *(["HOME"] if self.engine == "Firefox" else [])]
+
     def profile(self) -> dict[str, str]:
         """The files that its profile starts with."""
         if self.engine != "Firefox":

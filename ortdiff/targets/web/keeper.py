@@ -1,8 +1,7 @@
 """Run a browser until standard input closes or says anything, then remove every trace of it.
 
-A program of its own, so that this happens however ortdiff ends, SIGKILL included. Its arguments are the profile's
-files, as JSON, and the browser's command line, with {profile} for that folder. The browser's messages pass through on
-standard error, and the keeper ends when the browser does.
+A program of its own, so that this happens however ortdiff ends, SIGKILL included. Its argument holds those of
+`main`, as JSON. The browser's messages pass through on standard error, and the keeper ends when the browser does.
 """
 
 import json
@@ -19,7 +18,8 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def main(files: dict[str, str], command: list[str]) -> int:
+def main(command: list[str], files: dict[str, str], homes: list[str]) -> int:
+    """In `command`, {profile} is a temporary folder with `files` in it. The variables in `homes` point beside it."""
     finished = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: finished.set())
@@ -30,7 +30,7 @@ def main(files: dict[str, str], command: list[str]) -> int:
         for name, text in files.items():
             (profile / name).write_text(text)
         # A relative TMPDIR keeps the browser's socket within the 108 bytes that such a path may have.
-        private = {"TMPDIR": ".", **dict.fromkeys(("HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"), folder)}
+        private = {"TMPDIR": ".", **dict.fromkeys(homes, folder)}
         browser = subprocess.Popen(
             [part.replace("{profile}", str(profile)) for part in command],
             stdin=subprocess.DEVNULL,
@@ -66,4 +66,4 @@ def _remove(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(json.loads(sys.argv[1]), sys.argv[2:]))
+    sys.exit(main(**json.loads(sys.argv[1])))

@@ -13,8 +13,7 @@ from ortdiff.targets.web.wire import Chunks, raw_bytes
 # The runtime holds inline weights three times while it loads them, in memory that it never gives back.
 EXTERNAL_FROM_BYTES = 4 << 20
 KEPT_BYTES = 384 << 20
-_EXTERNAL_FROM_BYTES_IF_OLD = 1 << 30
-_OPTIMIZES_EXTERNAL_DATA = (1, 21)
+_FIRST_WITH_EXTERNAL_DATA = (1, 17)
 
 
 class Weights:
@@ -31,8 +30,8 @@ class Weights:
         self, model: onnx.ModelProto, weights: Mapping[str, Array], version: str
     ) -> tuple[Chunks, dict[str, memoryview]]:
         """The model's bytes, and the files of external data that it names. Changes `model`."""
-        least = EXTERNAL_FROM_BYTES if numbers(version) >= _OPTIMIZES_EXTERNAL_DATA else _EXTERNAL_FROM_BYTES_IF_OLD
-        if sum(array.nbytes for array in weights.values()) < least:
+        is_small = sum(array.nbytes for array in weights.values()) < EXTERNAL_FROM_BYTES
+        if is_small or numbers(version) < _FIRST_WITH_EXTERNAL_DATA:
             return _inline(model, weights), {}
         self._keep(weights.values())
         files = {}
