@@ -24,8 +24,9 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        # wgpu is quick and tests the arithmetic. web tests onnxruntime-web in the runner's Chrome:
-        # pin it to the release that you ship, as in web@1.27.0.
+        # wgpu is quick and tests the arithmetic. web tests onnxruntime-web in the runner's Chrome, or for a
+        # float16 or q4f16 model in its Firefox, which computes on the software adapter that is installed below.
+        # Name what your application loads, with its release, as in web-jsep@1.27.0 or transformers.js@3.8.1.
         target: [wgpu, web]
     steps:
       - uses: actions/checkout@v4

@@ -21,7 +21,7 @@ from ortdiff.targets.base import TargetSettings
         ("web@1.20.0..1.22.0", {}, "only `ortdiff bisect` takes"),
         ("web-wasm", {"adapter": "0"}, "--adapter does not apply"),
         ("web-wasm", {"provider_options": {"a": "b"}}, "--provider-option does not apply"),
-        ("web-wasm", {"session_options": {"enableGraphCapture": "1"}}, "graph capture does not apply"),
+        ("web-wasm", {"session_options": {"enableGraphCapture": "1"}}, "applies only to the WebGPU provider"),
         ("wgpu", {"session_options": {"freeDimensionOverrides": "n:1"}}, "--session-option does not apply"),
         ("ort:cdua", {}, "the closest is 'ort:cuda'"),
         ("ort:qnn", {}, "install a build that has it"),

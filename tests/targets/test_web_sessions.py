@@ -8,6 +8,7 @@ import pytest
 
 from ortdiff.errors import OrtdiffError
 from ortdiff.targets.web import weights
+from ortdiff.targets.web.server import PageServer
 from tests.models import model, node, normal
 from tests.runtimes import OLD_JSEP, RECENT_WEB, assert_works, piece_of, run, start
 
@@ -94,3 +95,17 @@ def test_external_weights_can_be_fused(target, level, monkeypatch):
     with configured(target, optimization=level):
         outcome = run(target, nodes, {"x": x}, {"w": w, "gain": gain}, as_shipped=True)
     np.testing.assert_allclose(outcome.tensors["y"], np.einsum("oc,nchw->nohw", w[..., 0, 0], x) * gain, atol=1e-4)
+
+
+def test_weights_are_sent_once_and_outlive_a_reset(target, monkeypatch):
+    def ask_without_weights(server, command, parts, timeout):
+        return ask(server, command, {"request": parts["request"]}, timeout)
+
+    monkeypatch.setattr(weights, "EXTERNAL_FROM_BYTES", 0)
+    x, w, ask = normal(2000), normal(2000, seed=1), PageServer.ask
+    piece = shipped([node("Add", "x w", "y")], {"x": x}, constants={"w": w})
+    np.testing.assert_array_equal(target.run(piece, {"x": x}).tensors["y"], x + w)
+    target.reset()
+    monkeypatch.setattr(PageServer, "ask", ask_without_weights)
+    np.testing.assert_array_equal(target.run(piece, {"x": x}).tensors["y"], x + w)
+    assert target.run(shipped([node("Add", "x w", "y")], {"x": x}, constants={"w": -w}), {"x": x}).error

@@ -66,6 +66,7 @@ _LINUX_HARDWARE = (
 )
 HARDWARE = ("--enable-gpu", "--ignore-gpu-blocklist", *(_LINUX_HARDWARE if sys.platform == "linux" else ()))
 SOFTWARE = ("--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader")
+_ONLY_HOT_WASM = "--wasm-tiering-budget=500000000"  # the kernels reach this; the code that loads a model does not
 
 _FIREFOX: Mapping[str, bool | int | str] = {
     "dom.webgpu.enabled": True,
@@ -112,8 +113,8 @@ class Host:
         if self.engine == "Firefox":
             return [self.executable, "--headless", "--no-remote", "--profile", _PROFILE, url]
         flags = [*_CHROMIUM, *(SOFTWARE if self.on_swiftshader else HARDWARE)]
-        tiers = "" if self.optimizes_wasm else " --no-wasm-dynamic-tiering --no-wasm-tier-up"
-        flags.append(f"--js-flags=--expose-gc{tiers}")
+        tiers = _ONLY_HOT_WASM if self.optimizes_wasm else "--no-wasm-dynamic-tiering --no-wasm-tier-up"
+        flags.append(f"--js-flags=--expose-gc {tiers}")
         if hasattr(os, "geteuid") and os.geteuid() == 0:  # Chromium's sandbox refuses root
             flags.append("--no-sandbox")
         return [self.executable, f"--user-data-dir={_PROFILE}", *flags, url]

@@ -27,14 +27,13 @@ _PLACED_NODE = re.compile(r"VerifyEachNodeIsAssignedToAnEp\]\s+(\S+) \((.*)\)")
 
 class WebTarget(RuntimeTarget):
     def __init__(self, name: str, settings: TargetSettings) -> None:
-        super().__init__(name, settings)
         is_cpu = name.partition("@")[0] == "web-wasm"
+        self.can_capture = not is_cpu
+        super().__init__(name, settings)
         self.capabilities = Capabilities(takes_sequences=False, is_cpu=is_cpu)
         self._provider = "wasm" if is_cpu else "webgpu"
         if settings.serve is not None and settings.browser is not None:
             raise OrtdiffError("--browser does not apply with --serve, where you open the page yourself")
-        if is_cpu and self._session_options().capture:
-            raise OrtdiffError(f"graph capture does not apply to target {name!r}, which has no GPU commands to record")
         hosts = self._hosts(find_browser(settings.browser)) if settings.serve is None else []
         self._first_choice = hosts[0] if hosts else None
         self._release = find_release(name)
