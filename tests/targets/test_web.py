@@ -99,6 +99,7 @@ def local_build(tmp_path_factory):
               ort.InferenceSession.prototype.run = async function (feeds, ...rest) {
                 if (feeds.lose) { (await ort.env.webgpu.device).destroy(); await new Promise(() => {}); }
                 if (feeds.number) throw 7;
+                if (feeds.cache?.location === "gpu-buffer") throw "the cache is on the GPU";
                 return run.call(this, feeds, ...rest);
               } }"""
         )
@@ -115,6 +116,13 @@ def test_a_failure_without_words_is_an_error_and_the_target_goes_on(local_build,
     assert message in run(local_build, [node("Neg", name, "y")], {name: normal(2)}).error
     local_build.reset()
     assert_works(local_build)
+
+
+def test_a_carried_output_stays_on_the_gpu_even_when_it_is_read(local_build):
+    feeds = {"cache": np.float32([1, 2])}
+    with local_build.open(piece_of(model([node("Neg", "cache", "y")], feeds), True), {"y": "cache"}) as session:
+        assert session.run(feeds, ["y"]).tensors["y"].tolist() == [-1, -2]
+        assert session.run({}).error == "the cache is on the GPU"
 
 
 def test_large_weights_travel_as_files(local_build, monkeypatch):
