@@ -7,12 +7,12 @@ import numpy as np
 import onnx
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-from ortdiff.engine.execute import run_unoptimised
 from ortdiff.errors import OrtdiffError
 from ortdiff.findings import Placement
-from ortdiff.model.graph import Value
+from ortdiff.model.graph import Array, Value, tensor
 from ortdiff.model.load import ModelSource, load_model
 from ortdiff.model.slicing import with_overrides
+from ortdiff.observe.execute import run_unoptimised
 from ortdiff.targets.base import TargetSettings
 from ortdiff.targets.wgpu import WgpuTarget
 
@@ -23,7 +23,7 @@ class PreparedModel(BackendRep):
         self.target = WgpuTarget(settings, fallback=False)
         self.placement: dict[int, Placement] = {}  # where each node of the last run ran
 
-    def run(self, inputs: Sequence[Value] | Mapping[str, Value] | Value, **kwargs: Any) -> tuple[Any, ...]:
+    def run(self, inputs: Sequence[Any] | Mapping[str, Any] | Array, **kwargs: Any) -> tuple[Any, ...]:
         graph = self._model.graph
         if not isinstance(inputs, Mapping):
             values = [inputs] if isinstance(inputs, np.ndarray) else inputs
@@ -32,9 +32,10 @@ class PreparedModel(BackendRep):
             raise OrtdiffError(f"missing inputs: {', '.join(missing)}")
         feeds = {name: _plain(value) for name, value in inputs.items()}
         model = with_overrides(self._model, feeds)
-        results = {**model.constants, **feeds}
+        results: dict[str, Value] = {**model.constants, **feeds}
         self.placement = run_unoptimised(model, self.target, graph.nodes, results, graph.outputs)
-        return namedtupledict("Outputs", graph.outputs)(*(results[name] for name in graph.outputs))
+        outputs: list[Any] = [results[name] for name in graph.outputs]
+        return namedtupledict("Outputs", graph.outputs)(*outputs)
 
 
 class WebGpuBackend(Backend):
@@ -63,11 +64,11 @@ class WebGpuBackend(Backend):
         return device == "CPU"
 
 
-def _plain(value: Value) -> Value:
+def _plain(value: Any) -> Value:
     if isinstance(value, onnx.TensorProto):
         return onnx.numpy_helper.to_array(value)
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [tensor(_plain(item)) for item in value]
     return None if value is None else np.asarray(value, order="C")
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
@@ -32,17 +33,35 @@ def figure(value: float | None) -> str:
     return f"{mantissa}e{int(exponent)}"
 
 
+def percent(share: float | None) -> str:
+    """97%, 0.24%, 3.1e-5%."""
+    if share is None:
+        return "-"
+    return (
+        f"{100 * share:,.0f}%"
+        if share >= 0.1
+        else f"{100 * share:.2g}%"
+        if share >= 1e-5
+        else f"{figure(100 * share)}%"
+    )
+
+
 def shape_text(shape: Sequence[object] | None) -> str:
     return "-" if shape is None else "×".join(map(str, shape)) or "scalar"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def listed(items: Sequence[str], limit: int = 4) -> str:
     rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return ", ".join(items[:limit]) + rest
+
+
+def role(name: str) -> str:
+    """What the same node of every layer has in common: its name without the numbers."""
+    return re.sub(r"(?<![A-Za-z]_)(?<!\d)\d+", "*", name)
 
 
 def name_matches(name: str, glob: str) -> bool:

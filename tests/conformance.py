@@ -14,7 +14,7 @@ from onnx.reference import ReferenceEvaluator
 
 import ortdiff
 from ortdiff import backend
-from ortdiff.engine.execute import TargetFailed
+from ortdiff.observe.execute import TargetFailed
 from ortdiff.webgpu.adapters import choose_adapter
 from ortdiff.webgpu.registry import built_in_kernels
 from tests.kernels import ADAPTER

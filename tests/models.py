@@ -30,7 +30,7 @@ def model(nodes, inputs, outputs=None, constants=None, opset=17, functions=()):
     domains = sorted({node.domain for node in nodes} - {""})
     opsets = [helper.make_opsetid("", opset), *(helper.make_opsetid(domain, 1) for domain in domains)]
     body = graph(nodes, inputs, outputs, constants)
-    return helper.make_model(body, opset_imports=opsets, ir_version=10, functions=functions)
+    return helper.make_model(body, opset_imports=opsets, ir_version=8 if opset < 19 else 10, functions=functions)
 
 
 def normal(*shape, seed=0):

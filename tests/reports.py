@@ -1,6 +1,7 @@
 """Reports made by hand, for the gate and the renderers."""
 
-from ortdiff.report.data import Finding, NodeReport, Report, TensorReport
+from ortdiff.report.data import FindingReport, Report
+from ortdiff.results import NodeReport, OutputReport
 
 HOSTILE_NAMES = [
     "[bold red]markup[/]",
@@ -18,12 +19,14 @@ HOSTILE_NAMES = [
 def row(name, op="Add", verdict="ok", atol=0.0, ran_on="target", parents=(), **figures):
     figures = {"rtol": atol, "avg_diff": atol / 2, "median_diff": atol / 4, "error": atol} | figures
     figures.setdefault("within_tolerance", atol < 1e-3)
-    tensor = TensorReport(f"{name}_out", [2, 8], "float32", atol, **figures)
+    tensor = OutputReport(f"{name}_out", [2, 8], "float32", atol, **figures)
     return NodeReport(name, op, ran_on, verdict, [tensor], parents=list(parents))
 
 
 def finding(kind, nodes, **fields):
-    return Finding(kind, nodes.split() if isinstance(nodes, str) else nodes, fields.pop("message", "why"), **fields)
+    return FindingReport(
+        kind, nodes.split() if isinstance(nodes, str) else nodes, fields.pop("message", "why"), **fields
+    )
 
 
 def report(nodes, findings=(), target="wgpu", **fields):

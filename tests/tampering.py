@@ -15,6 +15,7 @@ class Tampered(Target):
     """A real target in which the named nodes pass their first output through a function, which may raise."""
 
     def __init__(self, real, faults, applies):
+        self.settings = real.settings
         self.real, self.faults, self.applies = real, faults, applies
         self.name, self.description, self.capabilities = real.name, real.description, real.capabilities
 
@@ -48,7 +49,7 @@ def compare_tampered(model, inputs, faults, applies=lambda piece: True, **option
         return Tampered(open_target(name, settings), faults, applies)
 
     with mock.patch("ortdiff.workflows.compare.open_target", tampered):
-        return ortdiff.compare(model, inputs, workaround=False, **options)
+        return ortdiff.compare(model, inputs, **{"target": "wgpu", "workaround": False} | options)
 
 
 def blamed(report, kind="fault"):

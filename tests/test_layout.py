@@ -3,7 +3,7 @@ from pathlib import Path
 
 import ortdiff
 
-LAYERS = ["cli", "workflows", "engine", "targets", "webgpu", "analysis", "model", "report"]
+LAYERS = ["cli", "workflows", "report", "gate", "repair", "search", "observe", "judge", "targets", "webgpu", "model"]
 
 
 def imported_layers(path):

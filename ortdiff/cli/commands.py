@@ -11,12 +11,17 @@ from ortdiff.report import FORMATS
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 EPILOG = """\b
-KINDS, comma-separated: fault, boundary, output, unchecked, drift,
-amplifier, reference, hazard.
+KINDS, comma-separated: fault, boundary, precision, output, unchecked,
+drift, amplifier, reference, hazard.
 Exit status: 0 passed, 1 failed, 2 could not compare.
 `ortdiff doctor` shows this machine's adapters and targets."""
 
-# Flags, placeholder (None for a switch) and help, by section. Values are checked in workflows/values.py.
+TARGET_HELP = (
+    "wgpu, ort-webgpu, ort:PROVIDER, or web, web-jsep, web-wasm or transformers.js with an optional @VERSION.  "
+    "[default: wgpu and ort-webgpu]"
+)
+
+# Flags, placeholder (None for a switch) and help, by section. Values are checked in gate/values.py.
 SECTIONS: dict[str, list[tuple[str, str | None, str]]] = {
     "Inputs": [
         ("-i --inputs", "X...", "x.npy, NAME=x.npy, .npz, .json, .pb or a test-data folder. The rest is generated."),
@@ -28,7 +33,7 @@ SECTIONS: dict[str, list[tuple[str, str | None, str]]] = {
         ("--save-inputs", "PATH", "Save the inputs as an .npz file or a test-data folder."),
     ],
     "Target": [
-        ("-t --target", "T", "wgpu (default), ort-webgpu, web[@VERSION], web-jsep[@VERSION] or ort:PROVIDER."),
+        ("-t --target", "T", TARGET_HELP),
         ("--against", "MODEL2", "Run this model on the target: an fp16, quantised or optimised export."),
         ("--adapter", "NAME", "Use the adapter with this in its name."),
         ("--arithmetic", "low|high", "Simulate a GPU whose inexact operations err this way."),
@@ -43,6 +48,11 @@ SECTIONS: dict[str, list[tuple[str, str | None, str]]] = {
     "Gate": [
         ("--atol", "A", "Absolute tolerance for every tensor, as in numpy.isclose."),
         ("--rtol", "R", "Relative tolerance for every tensor, as in numpy.isclose."),
+        (
+            "--require",
+            "BOUND...",
+            "Hold the outputs to this instead: 'cosine>=0.999', top1, 'kl<=0.01' or spectral_db.",
+        ),
         ("--fail-on", "KINDS...", "Also fail on these kinds of finding."),
         ("--allow", "KINDS...", "Do not fail on these."),
         ("--baseline", "FILE", "Fail only on what is new or clearly worse than in this JSON report."),
@@ -55,7 +65,8 @@ SECTIONS: dict[str, list[tuple[str, str | None, str]]] = {
         ("--filter", "GLOB...", "Print the nodes with this name, op, verdict or placement."),
         ("--node", "GLOB...", "Look closely at these nodes."),
         *((f"--{name}", "FILE", text) for name, (_, text) in FORMATS.items()),
-        ("--repro", "DIR", "Write a reproducer for each fault and boundary error."),
+        ("--repro", "DIR", "Write a reproducer for each fault, boundary error and loss of precision."),
+        ("--budget", None, "Rank what the outputs' error is made of. It is on when an output fails."),
         ("--fp16", None, "List the nodes of a float32 model that would not survive float16."),
         ("--workaround/--no-workaround", None, "Look for runtime settings that avoid a fault.  [default: on]"),
     ],
@@ -95,9 +106,9 @@ def compare_command(context: click.Context, /, model: str, config: str | None, n
     """
     from ortdiff.cli.console import progress_bar, show
     from ortdiff.files import STANDARD_OUTPUT
+    from ortdiff.gate.config import resolve_options
     from ortdiff.report import terminal
     from ortdiff.workflows.api import destinations, run_and_report
-    from ortdiff.workflows.config import resolve_options
 
     given = {
         key: value for key, value in values.items() if context.get_parameter_source(key) != ParameterSource.DEFAULT

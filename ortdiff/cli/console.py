@@ -35,7 +35,7 @@ def show(render: Callable[[int], list[Line]], *, stderr: bool = False) -> None:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
     if not sys.stderr.isatty():
         yield None
         return
@@ -43,16 +43,21 @@ def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
     with ExitStack() as stack:
 
         @cache
-        def open_bar() -> Callable[[int, int], None]:
+        def open_bar() -> Callable[[str, int, int], None]:
             from rich import progress
 
-            columns = "comparing", progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeElapsedColumn()
+            columns = (
+                "{task.description}",
+                progress.BarColumn(),
+                progress.TaskProgressColumn(),
+                progress.TimeElapsedColumn(),
+            )
             bar = progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
             task = stack.enter_context(bar).add_task("")
-            return lambda done, total: bar.update(task, completed=done, total=total)
+            return lambda what, done, total: bar.update(task, description=what, completed=done, total=total)
 
-        def advance(done: int, total: int) -> None:
+        def advance(what: str, done: int, total: int) -> None:
             if time.monotonic() - started > QUIET_SECONDS:
-                open_bar()(done, total)
+                open_bar()(what, done, total)
 
         yield advance

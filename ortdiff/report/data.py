@@ -1,139 +1,76 @@
-"""What a comparison found. The fields are those of the JSON report."""
+"""A comparison as its readers get it. The fields are those of the JSON report."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any
 
-from ortdiff.findings import Placement
-
-Kind: TypeAlias = Literal["fault", "boundary", "output", "unchecked", "drift", "amplifier", "reference", "hazard"]
-Verdict: TypeAlias = Kind | Literal["inherited", "inconclusive", "ok"]
-
-KINDS: tuple[Kind, ...] = get_args(Kind)  # the gravest first
-FORMAT = 1  # of the JSON report: fields may be added, never renamed or removed
+from ortdiff.evidence import Evidence
+from ortdiff.findings import Action, Finding, Harmless, Kind
+from ortdiff.gate.decision import Decision
+from ortdiff.report import advice, sentences
+from ortdiff.results import FORMAT, BudgetEntry, NodeReport, OutputReport, TargetReport
 
 
 @dataclass
-class TensorReport:
-    """End-to-end figures. They are None where none exists: unequal shapes, no finite pair, nothing computed."""
+class FindingReport:
+    """A finding with its words and the gate's decision."""
 
-    name: str
-    shape: list[int] | None  # the reference's; None for a value that is no tensor
-    dtype: str
-    atol: float | None = None
-    rtol: float | None = None
-    avg_diff: float | None = None
-    median_diff: float | None = None
-    nonfinite: int = 0  # pairs that disagree and are not both finite
-    error: float | None = None  # atol as a share of the reference's largest magnitude, mask values aside
-    local_error: float | None = None  # the same against the node replayed on the target's inputs
-    within_tolerance: bool = True
-
-
-def severity(tensor: TensorReport) -> float:
-    """Its `error`; infinite for a tensor that holds a stray NaN or has another shape."""
-    if tensor.nonfinite or (tensor.atol is None and not tensor.within_tolerance):
-        return math.inf
-    return tensor.error if tensor.error is not None else tensor.atol or 0.0
-
-
-@dataclass
-class TensorRange:
-    """The span of one tensor's finite values."""
-
-    name: str
-    shape: list[int] | None  # None for a value that is no tensor
-    dtype: str
-    low: float | None = None
-    high: float | None = None
-    nonfinite: int = 0
-
-
-@dataclass
-class Element:
-    """One element on both sides. Values are text, since JSON has no NaN and its readers round large integers."""
-
-    index: list[int]
-    reference: str
-    target: str
-    ulps: int | None = None  # steps of the target's dtype between them
-
-
-@dataclass
-class Bin:
-    label: str
-    count: int
-
-
-@dataclass
-class HeatMap:
-    """The largest error in each cell, as a level from 0 (none) to 9 (the worst); `!` is a non-finite mismatch."""
-
-    rows: list[str]
-    vertical: str  # what each direction spans
-    horizontal: str
-
-
-@dataclass
-class NodeDetail:
-    """A close look at one node's worst output."""
-
-    tensor: str = ""
-    attributes: dict[str, str] = field(default_factory=dict)
-    inputs: list[TensorRange] = field(default_factory=list)  # the target's
-    reference: TensorRange | None = None
-    target: TensorRange | None = None
-    total_error: float | None = None  # largest |target − reference|
-    local_error: float | None = None  # largest |target − replayed|, replayed being the CPU on the target's inputs
-    inherited_error: float | None = None  # largest |replayed − reference|
-    basis: Literal["local", "end to end"] = "end to end"  # which error the fields below describe
-    where: str = ""  # in words
-    worst: list[Element] = field(default_factory=list)
-    histogram: list[Bin] = field(default_factory=list)  # of errors as a share of the tensor's largest magnitude
-    heat_map: HeatMap | None = None
-
-
-@dataclass
-class NodeReport:
-    name: str  # unique in the report
-    op: str
-    ran_on: Placement
-    verdict: Verdict
-    outputs: list[TensorReport]
-    scope: str = ""
-    iteration: int | None = None  # the worst one, for a node in a Loop or Scan body
-    parents: list[str] = field(default_factory=list)  # the nodes that produce its inputs
-    healed: bool = False  # the target went on with the reference's tensors, so the figures restart here
-    detail: NodeDetail | None = None  # for the nodes of findings, and those asked for
-
-
-@dataclass
-class Finding:
     kind: Kind
-    nodes: list[str]  # the few to blame; for `unchecked` and `drift`, all that it concerns
+    nodes: list[str]
     message: str
     fix: str | None = None
-    size: float | None = None  # how bad, comparable between runs: an error as a share of the range, or a count
-    count: int = 1  # occurrences of this pattern
-    tensor: str | None = None  # the tensor concerned
-    elements: list[int] = field(default_factory=list)  # flat indices that flipped or may flip
-    remarks: list[str] = field(default_factory=list)  # second opinion, workaround, reproducer
-    fails: bool = False  # set by the gate
+    size: float | None = None
+    count: int = 1
+    tensor: str | None = None
+    elements: list[int] = field(default_factory=list)
+    remarks: list[str] = field(
+        default_factory=list
+    )  # the gate's objections, cause, second opinion, workaround, reproducer
+    fails: bool = False
     excused: str | None = None  # the waiver or baseline that keeps it from failing
+    rule: str = ""
+    evidence: Evidence | None = None
+    action: Action | None = None  # the typed form of `fix`
+    effect: float | None = None
+    harmless: Harmless | None = None
+    target: str | None = None
+    input_set: int | None = None
+
+    @classmethod
+    def of(cls, finding: Finding, decision: Decision) -> "FindingReport":
+        remarks = [*map(advice.objection, decision.objections), *map(sentences.remark, finding.remarks)]
+        same = ("size", "count", "tensor", "rule", "evidence", "effect", "harmless", "target", "input_set")
+        return cls(
+            finding.kind,
+            list(finding.nodes),
+            sentences.message(finding),
+            advice.fix(finding),
+            elements=list(finding.elements),
+            remarks=remarks,
+            fails=decision.fails,
+            excused=advice.excuse(decision.excuse) if decision.excuse else None,
+            action=finding.fix.action if finding.fix else None,
+            **{name: getattr(finding, name) for name in same},
+        )
 
 
 @dataclass
 class Report:
     model: str
     reference: str  # "onnxruntime 1.32.0"
-    target: str  # "wgpu"
+    target: str  # "wgpu"; the first, where two were run
     target_description: str  # "Apple M2, Metal"
     nodes: list[NodeReport]  # in execution order
-    findings: list[Finding]
-    outputs: list[TensorReport] = field(default_factory=list)  # the graph's, as shipped and never healed
+    findings: list[FindingReport]
+    outputs: list[OutputReport] = field(default_factory=list)  # the graph's, as shipped and never healed
     notes: list[str] = field(default_factory=list)
     against: str | None = None  # the second model
     simulation: str | None = None  # --arithmetic
+    targets: Sequence[TargetReport] = ()
+    input_sets: Sequence[str] = ()  # their names, if there are several
+    budget: list[BudgetEntry] | None = None
+    command: str | None = None  # of `ortdiff fix`, where findings have a rewrite
 
     @property
     def passed(self) -> bool:
@@ -147,21 +84,22 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report, as plain Python values."""
-        return {"format": FORMAT, "passed": self.passed, **_plain(self)}
+        fields = {key: value for key, value in plain_data(self).items() if key != "command"}  # it holds local paths
+        return {"format": FORMAT, "passed": self.passed, **fields}
 
 
 _AS_IS = {str, int, bool, type(None)}
 
 
-def _plain(value: Any) -> Any:
+def plain_data(value: Any) -> Any:
     """Like `dataclasses.asdict`, several times as fast, and with None for a figure that JSON cannot hold."""
     if type(value) in _AS_IS:
         return value
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     if isinstance(value, (list, tuple)):
-        return [_plain(item) for item in value]
+        return [plain_data(item) for item in value]
     if hasattr(value, "tolist"):  # a numpy value
-        return _plain(value.tolist())
+        return plain_data(value.tolist())
     members = value if isinstance(value, dict) else vars(value)
-    return {key: item if type(item) in _AS_IS else _plain(item) for key, item in members.items()}
+    return {key: item if type(item) in _AS_IS else plain_data(item) for key, item in members.items()}

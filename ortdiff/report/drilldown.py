@@ -5,8 +5,8 @@ import math
 from rich.segment import Segment
 
 from ortdiff.report import summary
-from ortdiff.report.data import NodeDetail, NodeReport, TensorRange
 from ortdiff.report.lines import BOLD, CYAN, DIM, VERDICT_STYLES, Line, paragraph
+from ortdiff.results import NodeDetail, NodeReport, TensorRange
 from ortdiff.text import figure, plain, shape_text
 
 LABEL_WIDTH = 13

@@ -5,8 +5,10 @@ from typing import Any
 
 import jinja2
 
+from ortdiff.findings import VERDICTS
 from ortdiff.report import drilldown, summary
-from ortdiff.report.data import Finding, NodeReport, Report, severity
+from ortdiff.report.data import FindingReport, Report
+from ortdiff.results import NodeReport, severity
 from ortdiff.text import figure, plain, prose, shape_text
 
 MAX_NODES_OF_FINDING = 12
@@ -25,14 +27,14 @@ def render(report: Report) -> str:
     positions = {node.name: position for position, node in enumerate(report.nodes)}
     findings = summary.ordered_findings(report)
     data = {
-        "verdicts": summary.VERDICTS,
+        "verdicts": VERDICTS,
         "nodes": [_node(node, positions) for node in report.nodes],
         "findings": [_finding(finding, positions) for finding in findings],
     }
     return environment.get_template("page.html").render(report=report, summary=summary, findings=findings, data=data)
 
 
-def _finding(finding: Finding, positions: dict[str, int]) -> dict[str, Any]:
+def _finding(finding: FindingReport, positions: dict[str, int]) -> dict[str, Any]:
     nodes = [positions[name] for name in finding.nodes[:MAX_NODES_OF_FINDING] if name in positions]
     return {"kind": finding.kind, "fails": finding.fails, "nodes": nodes}
 

@@ -16,7 +16,7 @@ def render(report: Report) -> str:
         return xml.SubElement(suite, "testcase", classname=f"ortdiff.{name.replace('.', '_')}", name=title)
 
     for finding in summary.ordered_findings(report):
-        lines = summary.explanation(finding) or [""]
+        lines = summary.explanation(finding, report) or [""]
         test = case(f"{finding.kind}: {summary.blamed(finding)}")
         if finding.fails:
             xml.SubElement(test, "failure", type=finding.kind, message=lines[0]).text = "\n".join(lines)
@@ -26,12 +26,17 @@ def render(report: Report) -> str:
         xml.SubElement(test, "system-out").text = "\n".join(lines)
     for tensor in report.outputs:
         if tensor.within_tolerance:
-            xml.SubElement(case(f"output: {plain(tensor.name)}"), "system-out").text = summary.figures_text(tensor)
+            text = "; ".join(filter(None, [summary.figures_text(tensor), summary.measures_text(tensor)]))
+            xml.SubElement(case(f"output: {plain(tensor.name)}"), "system-out").text = text
     if any(node.ran_on == "target" and node.verdict in ("ok", "inherited") for node in report.nodes):
         case("the nodes without a finding")
 
     overview = [f"{summary.verdict_word(report)}: {summary.verdict_text(report)}", summary.simulation_notice(report)]
     overview += [*summary.setup_parts(report), *summary.notes(report)]
+    overview += [
+        f"{plain(out.name)}: {summary.measures_text(out)}" for out in report.outputs if not out.within_tolerance
+    ]
+    overview += [f"budget: {share} {ops} {nodes}" for share, ops, nodes in summary.budget_rows(report)]
     xml.SubElement(suite, "system-out").text = "\n".join(filter(None, overview))
     tags = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     counts = {key: str(len(list(suite.iter(tag)))) for key, tag in tags.items()}

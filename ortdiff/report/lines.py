@@ -19,7 +19,7 @@ BOLD, DIM = Style(bold=True), Style(dim=True)
 RED, GREEN, YELLOW, CYAN = (Style(color=color) for color in ("red", "green", "yellow", "cyan"))
 MAGENTA = Style(color="magenta")
 VERDICT_STYLES = {
-    **dict.fromkeys(("fault", "boundary", "output"), RED),
+    **dict.fromkeys(("fault", "boundary", "precision", "output"), RED),
     **dict.fromkeys(("unchecked", "drift", "amplifier", "inconclusive"), YELLOW),
     "hazard": MAGENTA,
     "reference": CYAN,

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterable
 
 from ortdiff.report import summary
-from ortdiff.report.data import Finding, Report, TensorReport
+from ortdiff.report.data import FindingReport, Report
+from ortdiff.results import TensorReport
 from ortdiff.text import counted, plain, shape_text
 
 MAX_FINDINGS, MAX_ROWS, MAX_NOTES = 12, 10, 20
@@ -19,20 +20,26 @@ def render(report: Report) -> str:
     model, runtimes, placement = summary.setup_parts(report)
     blocks = [
         f"## ortdiff: {summary.verdict_word(report)}",
-        f"**{summary.verdict_text(report)}**",
+        f"**{re.sub(r'([][`*_<>@&])', _escaped, summary.verdict_text(report))}**",
         f"{_code(model)} · {placement} · {_code(runtimes)}",
     ]
     if notice := summary.simulation_notice(report):
         blocks.append(f"> {notice}")
 
     findings = summary.ordered_findings(report)
-    blocks += map(_finding, findings[:MAX_FINDINGS])
+    blocks += [_finding(finding, report) for finding in findings[:MAX_FINDINGS]]
     if len(findings) > MAX_FINDINGS:
         blocks.append(f"The JSON and HTML reports have {counted(len(findings) - MAX_FINDINGS, 'more finding')}.")
 
     if outputs := summary.ordered_outputs(report)[:MAX_ROWS]:
-        rows = [[_cell(t.name), *_figures(t), "yes" if t.within_tolerance else "**no**"] for t in outputs]
-        blocks.append(_table(("output", *FIGURE_TITLES, "within tolerance"), rows))
+        rows = [
+            [_cell(t.name), *_figures(t), summary.measures_text(t), "yes" if t.within_tolerance else "**no**"]
+            for t in outputs
+        ]
+        blocks.append(_table(("output", *FIGURE_TITLES, "measures", "within tolerance"), rows))
+    if budget := summary.budget_rows(report)[:MAX_ROWS]:
+        rows = [[share, _cell(ops), _cell(nodes)] for share, ops, nodes in budget]
+        blocks.append(_table(("share of the outputs' error", "op", "nodes"), rows))
     if nodes := summary.notable_nodes(report)[:MAX_ROWS]:
         rows = [[_cell(n.name), _cell(n.op), *_figures(summary.worst_output(n)), n.verdict] for n in nodes]
         blocks.append(_table(("node", "op", *FIGURE_TITLES, "verdict"), rows))
@@ -41,11 +48,15 @@ def render(report: Report) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _finding(finding: Finding) -> str:
-    text = "\n".join(_cut(line, MAX_LINE) for line in summary.explanation(finding)[:MAX_LINES])
+def _finding(finding: FindingReport, report: Report) -> str:
+    text = "\n".join(_cut(line, MAX_LINE) for line in summary.explanation(finding, report)[:MAX_LINES])
     fence = _backticks(text, 3)
     title = f"{finding.kind}{' (fails)' if finding.fails else ''}"
     return f"**{title}** {summary.blamed(finding, _code)}\n\n{fence}text\n{text}\n{fence}"
+
+
+def _escaped(match: re.Match[str]) -> str:
+    return "\\" + match[0]
 
 
 def _figures(tensor: TensorReport) -> list[str]:

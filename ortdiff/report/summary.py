@@ -6,16 +6,20 @@ from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from ortdiff.findings import Placement
-from ortdiff.report.data import KINDS, Finding, Kind, NodeReport, Report, TensorReport, severity
-from ortdiff.text import counted, figure, name_matches, plain, prose
+from ortdiff.evidence import Spoiled
+from ortdiff.findings import KINDS, VERDICTS, Kind, Placement
+from ortdiff.report.advice import HARMLESS
+from ortdiff.report.data import FindingReport, Report
+from ortdiff.results import BudgetEntry, NodeReport, OutputReport, TensorReport, severity
+from ortdiff.text import counted, figure, name_matches, percent, plain, prose, role
 
-VERDICTS = (*KINDS, "inconclusive", "inherited", "ok")
+UNSTABLE = "amplifier/unstable-model"
 PLACES: dict[Placement, str] = {"target": "on the target", "cpu": "on the CPU", "host": "on the host"}
 NOUNS: dict[Kind, str] = {
     "fault": "fault",
     "boundary": "boundary error",
-    "output": "drifting output",
+    "precision": "float16 loss",
+    "output": "wrong output",
     "unchecked": "unchecked node",
     "drift": "drifting node",
     "amplifier": "amplifier",
@@ -33,25 +37,36 @@ def verdict_text(report: Report) -> str:
     failing = _counts([finding for finding in report.findings if finding.fails])
     excused = _counts([finding for finding in report.findings if finding.excused])
     others = [finding for finding in report.findings if not finding.fails and not finding.excused]
+    harmless = _counts([finding for finding in others if finding.harmless])
+    others = [finding for finding in others if not finding.harmless and finding.rule != UNSTABLE]
+    is_unstable = any(finding.rule == UNSTABLE for finding in report.findings)
     unchecked = sum(node.ran_on == "cpu" for node in report.nodes)
     parts = [failing] if failing else []
     if not any(finding.kind in ("fault", "boundary") for finding in report.findings):
-        parts.append("no fault" if failing or excused or unchecked else "no fault, outputs within tolerance")
+        is_qualified = failing or excused or unchecked or is_unstable
+        parts.append("no fault" if is_qualified else "no fault, outputs within tolerance")
+    if is_unstable:
+        parts.append("the model is unstable, and as far off as on another CPU")
     if excused:
         parts.append(f"excused: {excused}")
     if others:
         parts.append(f"{'also ' if failing else ''}{_counts(others)}")
+    if harmless:
+        parts.append(f"harmless here: {harmless}")
     if unchecked and not any(finding.kind == "unchecked" for finding in report.findings):
         parts.append(counted(unchecked, NOUNS["unchecked"]))
     if inherited := sum(node.verdict == "inherited" for node in report.nodes):
         parts.append(f"{counted(inherited, 'node')} only inherit{'s' if inherited == 1 else ''} error")
+    parts += [f"ONNX Runtime's kernels were not checked: {t.description}" for t in report.targets if not t.checked]
     return "; ".join(parts)
 
 
-def _counts(findings: Sequence[Finding]) -> str:
+def _counts(findings: Sequence[FindingReport]) -> str:
     counts: Counter[Kind] = Counter()
     for finding in findings:
         counts[finding.kind] += len(finding.nodes) if finding.kind in ("unchecked", "drift") else 1
+        if isinstance(spoiled := finding.evidence, Spoiled):  # the cache tensors count as one
+            counts[finding.kind] += len(spoiled.outputs) - spoiled.caches - (not spoiled.caches)
     return ", ".join(counted(counts[kind], NOUNS[kind]) for kind in KINDS if counts[kind])
 
 
@@ -60,11 +75,16 @@ def setup_parts(report: Report) -> list[str]:
     model = PurePath(report.model).name
     if report.against:
         model += f" against {PurePath(report.against).name}"
+    targets = [f"{report.target} ({report.target_description})"] + [
+        f"{target.name} ({target.description}{'; its outputs only, which agree' * (target.checked == 'outputs')})"
+        for target in report.targets[1:]
+        if target.checked
+    ]
     placements = Counter(node.ran_on for node in report.nodes)
     placed = ", ".join(f"{placements[key]:,} {words}" for key, words in PLACES.items() if key in placements)
     return [
         plain(model),
-        plain(f"CPU ({report.reference}) against {report.target} ({report.target_description})"),
+        plain(f"CPU ({report.reference}) against {' and '.join(targets)}"),
         counted(len(report.nodes), "node") + (f": {placed}" if set(placements) - {"target"} else ", all on the target"),
     ]
 
@@ -82,37 +102,92 @@ def notes(report: Report, label: Callable[[str], str] = plain) -> list[str]:
         more = f" and {counted(len(healed) - 2, 'more node')}" if len(healed) > 2 else ""
         places = (", " if more else " and ").join(healed[:2]) + more
         lines.append(f"Figures restart after {places}: the target went on with the CPU's tensors.")
-    if report.target == "wgpu":
+    if report.target == "wgpu" and len(report.targets) < 2:
         lines.append(
-            "wgpu tests this adapter's arithmetic with ortdiff's own kernels; "
-            "--target ort-webgpu or web tests ONNX Runtime's."
+            "Only ortdiff's own kernels were run, as asked; a run without --target, --kernels and --arithmetic "
+            "checks ONNX Runtime's too."
         )
     return lines + [" ".join(prose(note)) for note in report.notes]
 
 
-def ordered_findings(report: Report) -> list[Finding]:
-    """What fails comes first, then the gravest kind; within a kind the order is the engine's."""
-    return sorted(report.findings, key=lambda finding: (not finding.fails, KINDS.index(finding.kind)))
+def ordered_findings(report: Report) -> list[FindingReport]:
+    """What fails comes first, by its effect on the outputs, and then by its kind."""
+
+    def rank(finding: FindingReport) -> tuple[bool, bool, float, int]:
+        return not finding.fails, finding.rule != UNSTABLE, -(finding.effect or 0.0), KINDS.index(finding.kind)
+
+    return sorted(report.findings, key=rank)
 
 
-def blamed(finding: Finding, label: Callable[[str], str] = plain, limit: int = 3) -> str:
+def blamed(finding: FindingReport, label: Callable[[str], str] = plain, limit: int = 3) -> str:
     """The finding's subject: its nodes, or a graph output and where its drift began."""
     is_chain = finding.kind in ("boundary", "hazard") and finding.count == 1
     nodes = (" → " if is_chain else ", ").join(map(label, finding.nodes[:limit]))
     if len(finding.nodes) > limit:
-        nodes += f" and {len(finding.nodes) - limit:,} more"
-    if 1 < finding.count != len(finding.nodes):
+        nodes = grouped(finding.nodes, label)
+    elif 1 < finding.count != len(finding.nodes):
         nodes += f" ({finding.count:,} times)"
     if finding.kind == "output" and finding.tensor:
         return label(finding.tensor) + (f", from {nodes}" if nodes else "")
     return nodes or label(finding.tensor or "the model")
 
 
-def explanation(finding: Finding) -> list[str]:
+def grouped(names: Sequence[str], label: Callable[[str], str] = plain) -> str:
+    """Many nodes in a line: by their roles, such as `/layers.*/norm/Pow (54 nodes)`, if they have few."""
+    roles = Counter(role(name) if "/" in name or "." in name else name for name in names)
+    first = {role(name): name for name in reversed(names)}
+    shown = [label(key if count > 1 else first.get(key, key)) for key, count in roles.most_common(2)]
+    more = f" and {len(roles) - 2:,} other{'s' * (len(roles) > 3)}" if len(roles) > 2 else ""
+    return ", ".join(shown) + more + (f" ({len(names):,} nodes)" if len(names) > len(roles) else "")
+
+
+def circumstances(finding: FindingReport, report: Report) -> str:
+    """Its effect, and where it was seen if that could have been elsewhere."""
+    parts = [f"{percent(finding.effect)} of the error"] if finding.effect is not None else []
+    if finding.kind != "hazard" and finding.target and sum(bool(target.checked) for target in report.targets) > 1:
+        parts.append(f"on {finding.target}")
+    if finding.input_set is not None and len(report.input_sets) > 1:
+        parts.append(f"with {report.input_sets[finding.input_set]}")
+    return plain(", ".join(parts))
+
+
+def why_it_passes(finding: FindingReport) -> str | None:
+    return finding.excused or (
+        f"harmless: {HARMLESS[finding.harmless]}" if finding.harmless and not finding.fails else None
+    )
+
+
+def budget_rows(report: Report, label: Callable[[str], str] = plain) -> list[tuple[str, str, str]]:
+    """Share, ops and nodes."""
+
+    def row(entry: BudgetEntry) -> tuple[str, str, str]:
+        return percent(entry.share), plain("+".join(entry.ops[:3])), grouped(entry.nodes, label)
+
+    return [row(entry) for entry in report.budget or ()]
+
+
+def measures_text(output: OutputReport) -> str:
+    measures, parts = output.measures, []
+    if measures.cosine is not None:
+        parts.append(f"cosine {measures.cosine:.6g}")
+    if measures.top1 is not None:
+        parts.append(f"top-1 {percent(measures.top1)}, KL {figure(measures.kl)}")
+    if measures.spectral_db is not None:
+        parts.append(f"spectrum {figure(measures.spectral_db)} dB off")
+    if output.floor is not None and output.floor * 10 > (output.distance or 0):
+        parts.append(f"{percent(output.distance)} off, floor {percent(output.floor)}")
+    return ", ".join(parts)
+
+
+def explanation(finding: FindingReport, report: Report) -> list[str]:
     """All that is said under a finding's subject, a line each."""
     fix = [f"fix: {finding.fix}"] if finding.fix else []
-    excuse = [f"does not fail: {finding.excused}"] if finding.excused else []
-    return [line for text in (finding.message, *fix, *finding.remarks, *excuse) for line in prose(text)]
+    excuse = [f"does not fail: {why}"] if (why := why_it_passes(finding)) else []
+    return [
+        line
+        for text in (finding.message, circumstances(finding, report), *fix, *finding.remarks, *excuse)
+        for line in prose(text)
+    ]
 
 
 def worst_output(node: NodeReport) -> TensorReport:
@@ -129,8 +204,8 @@ def figures_text(tensor: TensorReport) -> str:
     return "atol {}, rtol {}, avg {}, median {}".format(*figures(tensor))
 
 
-def ordered_outputs(report: Report) -> list[TensorReport]:
-    return sorted(report.outputs, key=lambda tensor: (tensor.within_tolerance, -severity(tensor)))
+def ordered_outputs(report: Report) -> list[OutputReport]:
+    return sorted(report.outputs, key=lambda tensor: (tensor.is_cache, tensor.within_tolerance, -severity(tensor)))
 
 
 def _largest_first(field: str) -> Callable[[NodeReport], float]:
@@ -166,7 +241,7 @@ def selected_nodes(report: Report, sort: str | None, globs: Sequence[str]) -> li
 
 def notable_nodes(report: Report) -> list[NodeReport]:
     """The nodes worth a row in a short table, most telling first: those to blame, then the largest local errors."""
-    rank = {"fault": 0, "boundary": 0, "output": 1, "amplifier": 1, "reference": 1}
+    rank = {"fault": 0, "boundary": 0, "precision": 0, "output": 1, "amplifier": 1, "reference": 1}
 
     def key(node: NodeReport) -> tuple[int, float, float]:
         return rank.get(node.verdict, 2), SORT_KEYS["local"](node), -severity(worst_output(node))

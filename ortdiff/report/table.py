@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from rich.segment import Segment
 
 from ortdiff.report import summary
-from ortdiff.report.data import NodeReport, Report, TensorReport
+from ortdiff.report.data import Report
 from ortdiff.report.lines import DIM, VERDICT_STYLES, Line, fitted
 from ortdiff.report.names import cells, short_names
+from ortdiff.results import NodeReport, TensorReport
 from ortdiff.text import plain, shape_text
 
 FIGURES = ("atol", "rtol", "avg", "median")

@@ -9,15 +9,17 @@ from rich.segment import Segment
 from rich.style import Style
 
 from ortdiff.report import drilldown, summary
-from ortdiff.report.data import Finding, Report, severity
+from ortdiff.report.data import FindingReport, Report
 from ortdiff.report.lines import BOLD, DIM, GREEN, RED, VERDICT_STYLES, YELLOW, Line, indent, paragraph
-from ortdiff.report.names import short_names
+from ortdiff.report.names import cells, short_names
 from ortdiff.report.table import node_table
+from ortdiff.results import severity
 from ortdiff.text import counted, figure, name_matches, plain, shape_text
 
 MAX_LINES = 50
 NOTE_LINES = 10
 OUTPUT_ROWS = 3
+BUDGET_ROWS = 4
 TABLE_ROWS = range(3, 9)
 TABLE_FRAME = 2  # its titles and its caption
 FINDINGS_IN_FULL = 3  # before room goes to naming further ones
@@ -59,11 +61,12 @@ class _Screen:
         self._label: Callable[[str], str] = lambda name: labels.get(name) or plain(name)
 
     def sections(self, table: list[Line] | None = None) -> list[list[Line]]:
-        head, chart, notes = self._head(), self._outputs() + self._depth(), self._notes()
-        room = MAX_LINES - len(head) - len(chart) - len(notes) - 4  # a blank line between sections
+        head, chart, notes = self._head(), self._outputs() + self._budget() + self._depth(), self._notes()
+        command = [[Segment(plain(self._report.command), BOLD + GREEN)]] if self._report.command else []
+        room = MAX_LINES - len(head) - len(chart) - len(notes) - 2 * len(command) - 4  # a blank line between sections
         findings = self._findings(room - TABLE_ROWS[0] - TABLE_FRAME)
         table = table or self._short_table(min(room - len(findings) - TABLE_FRAME, TABLE_ROWS[-1]))
-        return [head, findings, table, chart, notes]
+        return [head, findings, table, chart, notes, command]
 
     def _short_table(self, rows: int) -> list[Line]:
         nodes = self._report.nodes
@@ -112,13 +115,19 @@ class _Screen:
                 blocks[number] = full
         return [line for block in blocks for line in block]
 
-    def _finding(self, finding: Finding, *, brief: bool = False) -> list[Line]:
-        style = (BOLD + RED) if finding.fails else DIM if finding.excused else VERDICT_STYLES[finding.kind]
+    def _finding(self, finding: FindingReport, *, brief: bool = False) -> list[Line]:
+        style = (
+            (BOLD + RED) if finding.fails else DIM if summary.why_it_passes(finding) else VERDICT_STYLES[finding.kind]
+        )
         kind, margin = Segment(f"{finding.kind:<{KIND_WIDTH}}", style), indent(KIND_WIDTH)
         lines = self._text(summary.blamed(finding, self._label), 2 if brief else 4, BOLD, kind)
+        if circumstances := summary.circumstances(finding, self._report):
+            room = self._width - sum(cells(segment.text) for segment in lines[-1]) - cells(circumstances)
+            tail = [indent(room), Segment(circumstances, DIM)]
+            lines = [*lines[:-1], lines[-1] + tail] if room >= 2 else lines + self._text(circumstances, 1, DIM, margin)
         lines += self._text(finding.message, 1 if brief else 5, None, margin)
-        if finding.excused:
-            lines += self._text(f"does not fail: {finding.excused}", 1, DIM, margin)
+        if why := summary.why_it_passes(finding):
+            lines += self._text(f"does not fail: {why}" if finding.excused else why, 1 if brief else 2, DIM, margin)
         if not brief:
             if finding.fix:
                 lines += self._text(f"fix: {finding.fix}", 3, GREEN, margin)
@@ -128,7 +137,8 @@ class _Screen:
 
     def _outputs(self) -> list[Line]:
         outputs = summary.ordered_outputs(self._report)
-        shown = outputs if self._complete or len(outputs) <= OUTPUT_ROWS else outputs[: OUTPUT_ROWS - 1]
+        real = [tensor for tensor in outputs if not tensor.is_cache] or outputs
+        shown = outputs if self._complete or len(outputs) <= OUTPUT_ROWS else real[: OUTPUT_ROWS - 1]
         labels = short_names((tensor.name for tensor in outputs), self._width // 4)
         lines = []
         for number, tensor in enumerate(shown):
@@ -138,11 +148,29 @@ class _Screen:
             lines += self._text(
                 f"{labels[tensor.name]}{shape}: {text}", 1, None if tensor.within_tolerance else RED, lead
             )
+            if tensor.atol and (measures := summary.measures_text(tensor)):
+                lines += self._text(measures, 1, None, indent(KIND_WIDTH + 2))
         if rest := outputs[len(shown) :]:
+            more = counted(len(rest), "cache tensor") if all(t.is_cache for t in rest) else f"{len(rest):,} more"
             beyond = sum(not tensor.within_tolerance for tensor in rest)
-            lines += self._text(
-                f"and {len(rest):,} more, {beyond or 'none'} beyond tolerance", 1, DIM, indent(KIND_WIDTH)
-            )
+            lines += self._text(f"and {more}, {beyond or 'none'} beyond tolerance", 1, DIM, indent(KIND_WIDTH))
+        return lines
+
+    def _budget(self) -> list[Line]:
+        """Where it only repeats the findings, it is left out."""
+        budget, named = self._report.budget, [set(finding.nodes) for finding in self._report.findings if finding.effect]
+        if budget is None or (budget and all(set(entry.nodes) in named for entry in budget)):
+            return []
+        rows = summary.budget_rows(self._report, self._label)[: None if self._complete else BUDGET_ROWS]
+        title = "the share of the outputs' error that goes when a group of nodes is made exact"
+        lines = self._text(
+            title if rows else "no group of nodes makes as much as 2% of the outputs' error",
+            1,
+            DIM,
+            Segment(f"{'budget':<{KIND_WIDTH}}", DIM),
+        )
+        for share, ops, nodes in rows:
+            lines += self._text(f"{ops}: {nodes}", 1, None, Segment(f"{share:>{KIND_WIDTH + 4}}  ", BOLD))
         return lines
 
     def _depth(self) -> list[Line]:

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias, overload
 import numpy as np
 import onnx
 
-from ortdiff.errors import OrtdiffError
+from ortdiff.errors import CannotRun
 from ortdiff.model.export import to_onnx, to_onnx_and_weights, value_info
 from ortdiff.model.graph import Array, Node, Value
 from ortdiff.model.limits import check_output_size
@@ -33,10 +33,6 @@ _LACKS_KERNEL = re.compile("NOT_IMPLEMENTED|No Op registered|not a registered|_i
 _CAST_FROM_ELEMENTS = 2**14  # below this, the call costs more than it saves
 _SHARED_SESSIONS = 512
 _OWN_SESSION_BYTES = 64 << 20  # a slice's worth, so that a replay finds its session
-
-
-class CannotRun(OrtdiffError):
-    """The CPU rejects the node or its inputs."""
 
 
 class Reference:

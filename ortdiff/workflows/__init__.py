@@ -1,1 +1,1 @@
-"""Whole jobs: compare, reproduce, work around."""
+"""Whole jobs, with no rules of their own."""

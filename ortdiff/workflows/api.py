@@ -2,26 +2,29 @@
 
 import importlib
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ortdiff import files
-from ortdiff.errors import OrtdiffError
+from ortdiff.errors import CannotRun, OrtdiffError
+from ortdiff.gate.baseline import read_baseline
+from ortdiff.gate.config import ConfigSource, resolve_options
+from ortdiff.gate.decide import Gated, apply_gate
+from ortdiff.gate.options import Options
+from ortdiff.model import hub
 from ortdiff.model.graph import Model
-from ortdiff.model.inputs import Inputs, InputSource, load_inputs
+from ortdiff.model.inputs import Inputs, InputSource, Media, load_inputs
 from ortdiff.model.inputs.save import save_inputs
 from ortdiff.model.load import ModelSource, load_model
 from ortdiff.report import FORMATS
-from ortdiff.report.data import Report
+from ortdiff.report.data import FindingReport, Report
+from ortdiff.results import Comparison
 from ortdiff.text import closest, name_matches
-from ortdiff.workflows.baseline import read_baseline
-from ortdiff.workflows.config import ConfigSource, resolve_options
-from ortdiff.workflows.gate import apply_gate
-from ortdiff.workflows.options import Options
+
+Progress = Callable[[str, int, int], object]
 
 DATA_SUFFIXES = {".onnx", ".onnx_data", ".npy", ".npz", ".pb"}
 
@@ -35,13 +38,15 @@ def compare(
     progress: Callable[[int, int], None] | None = None,
     **options: Any,
 ) -> Report:
-    """Run `model` on the CPU and on `target` ("wgpu" unless configured otherwise), and judge every node.
+    """Run `model` on the CPU and on `target`, and judge every node. With no target, that is our own WGSL kernels, with
+    ONNX Runtime's WebGPU provider beside them.
 
     `model` is a path, bytes or a ModelProto. `inputs` is a dict of arrays, one array, a path or a list of those; what
     is missing is generated. `options` are the command line's, with underscores. The project's configuration applies
     unless `config` names another file or is False. Raises `OrtdiffError` if the comparison cannot be made.
     """
-    return run_and_report(model, resolve_options({**options, "inputs": inputs, "target": target}, config), progress)
+    resolved = resolve_options({**options, "inputs": inputs, "target": target}, config)
+    return run_and_report(model, resolved, nodes_only(progress))
 
 
 def assert_passes(model: ModelSource, inputs: InputSource = None, target: str | None = None, **options: Any) -> Report:
@@ -57,27 +62,29 @@ def destinations(options: Options) -> dict[str, Path]:
     return {key: path for key in FORMATS if (path := getattr(options, key))}
 
 
-def run_and_report(source: ModelSource, options: Options, progress: Callable[[int, int], None] | None = None) -> Report:
+def nodes_only(progress: Callable[[int, int], None] | None) -> Progress | None:
+    """A Python caller is told of the nodes that are done, and not of the experiments after them."""
+    return (lambda task, done, total: task == "comparing" and progress(done, total)) if progress else None
+
+
+def run_and_report(source: ModelSource, options: Options, progress: Progress | None = None) -> Report:
     baseline = read_baseline(options.baseline) if options.baseline else None
-    models = [load_model(source)]
-    if options.against is not None:
-        models.append(load_model(options.against))
-        options = replace(options, against=models[1])
+    models = [load_model(hub.resolve(each)) for each in (source, options.against) if each is not None]
     _check_node_globs(models, options.node)
-    inputs = load_inputs(models[0], options.inputs, options.dims, options.seed)
+    inputs = read_inputs(models[0], options)
     _check_destinations(options, [*inputs.files, *(path for model in models for path in _files_of(model))])
     if options.save_inputs:
         save_inputs(inputs.sets, options.save_inputs)
 
-    report = _compared(models[0], inputs, options, progress)
-    report.notes[:0] = inputs.notes
-    apply_gate(report, options, baseline)
-    if options.config:
-        report.notes.append(f"Options were read from {options.config}.")
+    comparison = compare_loaded(models, inputs, options, progress)
+    gated = apply_gate(comparison, options, baseline)
+    report = build_report(models, inputs, options, comparison, gated)
     written = destinations(options)
-    if not report.passed and options.json and options.baseline and _is_same_file(options.json, options.baseline):
-        del written["json"]  # or a second try would pass
-        report.notes.insert(0, "The baseline was left as it was. To accept this run, run it without --baseline.")
+    is_baseline = options.json and options.baseline and files.same_file(options.json, options.baseline)
+    if is_baseline and (gated.has_risen or not report.passed):  # or the level that is accepted would rise by itself
+        del written["json"]
+        why = ", since an error is larger than it was there" if report.passed else ""
+        report.notes.insert(0, f"The baseline was left as it was{why}. To accept this run, run it without --baseline.")
     for key, path in written.items():
         text = importlib.import_module(f"ortdiff.report.{FORMATS[key][0]}").render(report)
         with files.replacing(path) as file:
@@ -85,23 +92,50 @@ def run_and_report(source: ModelSource, options: Options, progress: Callable[[in
     return report
 
 
-def _is_same_file(first: Path, second: Path) -> bool:
-    return first.exists() and first.samefile(second)
+def read_inputs(model: Model, options: Options) -> Inputs:
+    media = Media(text=options.text, image=options.image, audio=options.audio)
+    return load_inputs(model, options.inputs, options.dims, options.seed, media)
 
 
-def _compared(model: Model, inputs: Inputs, options: Options, progress: Callable[[int, int], None] | None) -> Report:
+def compare_loaded(
+    models: Sequence[Model], inputs: Inputs, options: Options, progress: Progress | None = None
+) -> Comparison:
+    """`models` are the model, and that of --against if there is one."""
     # Imported here, so that bad input is refused without waiting for the runtimes.
-    from ortdiff.targets.reference import CannotRun
-    from ortdiff.workflows.compare import run_comparison
+    from ortdiff.workflows.compare import Job, run_comparison
 
     try:
-        return run_comparison(model, inputs.sets, options, progress)
+        return run_comparison(Job(models[0], inputs.sets, options, next(iter(models[1:]), None), progress))
     except CannotRun as error:
         if inputs.generated:
             raise OrtdiffError(
                 f"{error}\n{inputs.generated} If the model needs others, use --inputs or --dim."
             ) from error
         raise
+
+
+def build_report(
+    models: Sequence[Model], inputs: Inputs, options: Options, comparison: Comparison, gated: Gated
+) -> Report:
+    import onnxruntime
+
+    names = [model.path.name if model.path else "model" for model in models]
+    origin = [f"Options were read from {options.config}."] if options.config else []
+    return Report(
+        model=names[0],
+        against=next(iter(names[1:]), None),
+        reference=f"onnxruntime {onnxruntime.__version__}",
+        target=comparison.targets[0].name,
+        target_description=comparison.targets[0].description,
+        nodes=comparison.nodes,
+        findings=list(map(FindingReport.of, comparison.findings, gated.decisions)),
+        outputs=comparison.outputs,
+        notes=[*gated.notes, *inputs.notes, *comparison.notes, *origin],
+        simulation=options.arithmetic,
+        targets=comparison.targets,
+        input_sets=inputs.labels if len(inputs.sets) > 1 else (),
+        budget=comparison.budget,
+    )
 
 
 def _check_node_globs(models: list[Model], globs: tuple[str, ...]) -> None:

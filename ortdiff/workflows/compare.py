@@ -1,76 +1,195 @@
-"""One comparison, from loaded model and inputs to the report that the gate then rules on."""
+"""One comparison, from loaded model and inputs to what the gate then rules on: observe, judge, explain."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-import onnxruntime
 
-from ortdiff.engine.against import compare_models
-from ortdiff.engine.ledger import Ledger, Requests
-from ortdiff.engine.outputs import judge_outputs
-from ortdiff.engine.summary import conclude
-from ortdiff.engine.walk import Walk
+from ortdiff.errors import OrtdiffError, TargetFailed
+from ortdiff.evidence import Refused
+from ortdiff.findings import CAUSES, DEFECTS, Finding, Fix
+from ortdiff.gate.options import Options
 from ortdiff.model.graph import Model, Value
-from ortdiff.model.load import load_model
 from ortdiff.model.slicing import with_overrides
-from ortdiff.report.data import Report
+from ortdiff.observe.against import compare_models
+from ortdiff.observe.cases import Case
+from ortdiff.observe.ledger import Progress, Requests
+from ortdiff.observe.lockstep import walk
+from ortdiff.observe.randoms import Randoms
+from ortdiff.observe.run import Outputs, Run, Shipment, refuse_exotic_outputs, ship
+from ortdiff.results import Comparison, TargetReport
+from ortdiff.search.effects import Explained, explain
+from ortdiff.search.second_opinion import second_opinion
+from ortdiff.search.summary import Checked, across_sets, conclude, require_evidence
+from ortdiff.search.workaround import find_workaround
 from ortdiff.targets import open_target
-from ortdiff.targets.runtime import RuntimeTarget
-from ortdiff.workflows.options import Options
-from ortdiff.workflows.second_opinion import add_second_opinions
-from ortdiff.workflows.workaround import Shipment, add_workaround
+from ortdiff.targets.background import in_background
+from ortdiff.targets.base import Target, TargetSettings
+
+OWN, RUNTIME = "wgpu", "ort-webgpu"  # the targets of a run that names none
+
+Shipped = Sequence[Outputs | TargetFailed]
 
 
-def run_comparison(
-    model: Model,
-    input_sets: Sequence[Mapping[str, Value]],
-    options: Options,
-    progress: Callable[[int, int], None] | None = None,
-) -> Report:
-    """`progress` is told how many nodes are done, and of how many."""
-    total = sum(1 for _ in model.graph.all_nodes())
-    requests = Requests(
-        options.tolerance_for,
-        options.wants_detail,
-        options.seed,
-        options.fp16,
-        lambda done: progress and progress(done, total),
+@dataclass(frozen=True)
+class Job:
+    """What is to be compared."""
+
+    model: Model
+    input_sets: Sequence[Mapping[str, Value]]
+    options: Options
+    second: Model | None = None  # of --against
+    progress: Progress | None = None
+
+    @property
+    def shipped_model(self) -> Model:
+        return self.second or self.model
+
+    @property
+    def requests(self) -> Requests:
+        options = self.options
+        requests = Requests(
+            options.tolerance_for, options.require, options.wants_detail, options.waives_outputs,
+            options.seed, options.fp16, options.budget,
+        )  # fmt: skip
+        return replace(requests, progress=self.progress) if self.progress else requests
+
+
+def run_comparison(job: Job) -> Comparison:
+    options, settings = job.options, job.options.target_settings()
+    with ExitStack() as stack, np.errstate(all="ignore"):
+        if options.target or options.kernels or options.arithmetic:
+            parts = [check(job, stack.enter_context(open_target(options.target or OWN, settings)))]
+        else:
+            parts = _check_both(job, settings, stack)
+    return conclude(parts, report_drift=options.has_tolerances or "drift" in options.fail_on)
+
+
+def check(job: Job, target: Target, shipped: Shipped | None = None) -> Checked:
+    """Node by node, and as shipped unless that has been done."""
+    target.admit(job.shipped_model)
+    runs = []
+    for feeds in job.input_sets:
+        target.reset()  # what an earlier set leaves behind is for the run as shipped to show
+        model = with_overrides(job.model, feeds)
+        observe = partial(compare_models, model, job.second) if job.second else partial(walk, model)
+        runs.append(observe(target, feeds, job.requests))
+    shipped = shipped or _ship(runs, target)
+    keeps_state = target.capabilities.is_runtime
+    sets = [
+        explain(run, outputs, target, [earlier.shipment for earlier in runs[:number] if keeps_state])
+        for number, (run, outputs) in enumerate(zip(runs, shipped, strict=True))
+    ]
+    target.require_exercised()
+    if not (refusals := _refusals(job, target)):
+        require_evidence(sets)
+    notes, cases = target.notes(), _with_remedies(job, across_sets(sets, target.name), sets, target)
+    report = TargetReport(target.name, target.description, "nodes")
+    return Checked(report, sets, [*refusals, *cases], [each.assessment for each in sets], notes)
+
+
+def _ship(runs: Sequence[Run], target: Target) -> Shipped:
+    if target.capabilities.is_runtime:
+        refuse_exotic_outputs(runs[0].standard, target)
+        return ship([run.shipment for run in runs], target)
+    return [run.walked if run.walked and not run.is_healed else ship([run.shipment], target)[0] for run in runs]
+
+
+def _check_both(job: Job, settings: TargetSettings, stack: ExitStack) -> list[Checked]:
+    """Our own kernels, and beside them the untouched model on ONNX Runtime's provider, on the same adapter."""
+    from ortdiff.targets.ort_webgpu import OrtWebGpuTarget
+
+    own_settings = TargetSettings(adapter=settings.adapter, timeout=settings.timeout)
+    is_for_runtime = replace(settings, browser=None, serve=None) != own_settings
+    runtime, early, problem = None, None, ""
+    try:
+        runtime = stack.enter_context(OrtWebGpuTarget(settings, same_adapter=True))
+        runtime.admit(job.model)
+        early = _ship_early(job, runtime)
+    except OrtdiffError as error:
+        if is_for_runtime:
+            raise
+        problem = str(error)
+    own_target = stack.enter_context(
+        open_target(OWN, replace(own_settings, browser=settings.browser, serve=settings.serve))
     )
-    ledger = Ledger(model, requests)
-    second = None if options.against is None else load_model(options.against)
-    shipments = []
-    with open_target(options.target, options.target_settings()) as target, np.errstate(all="ignore"):
-        for feeds in input_sets:
-            if second:
-                compare_models(with_overrides(model, feeds), second, target, ledger, feeds)
-            else:
-                walk = Walk(with_overrides(model, feeds), target, ledger, feeds)
-                walk.run()
-                judge_outputs(walk)
-                shipments.append(Shipment.of(walk))
-        nodes, findings = conclude(ledger, report_drift=options.has_tolerances or "drift" in options.fail_on)
-        notes = [*ledger.notes, *target.notes()]
-        if target.capabilities.is_runtime:
-            add_second_opinions(ledger.evidence, target)
-        if options.workaround and isinstance(target, RuntimeTarget):
-            add_workaround(ledger, shipments, target)
-        if options.repro:
-            from ortdiff.workflows.reproducer import write_reproducers
-
-            write_reproducers(findings, ledger.evidence, target, options.repro)
-    return Report(
-        model=_label(model),
-        against=_label(second) if second else None,
-        reference=f"onnxruntime {onnxruntime.__version__}",
-        target=target.name,
-        target_description=target.description,
-        nodes=nodes,
-        findings=findings,
-        outputs=list(ledger.outputs.values()),
-        notes=notes,
-        simulation=options.arithmetic,
-    )
+    own = check(job, own_target)
+    try:
+        if runtime:
+            return [own, _check_beside(job, runtime, own.sets, early)]
+    except OrtdiffError as error:
+        if is_for_runtime:
+            raise
+        problem = str(error)
+    return [own, Checked(TargetReport(RUNTIME, problem, None))]
 
 
-def _label(model: Model) -> str:
-    return model.path.name if model.path else "model"
+def _ship_early(job: Job, runtime: Target) -> Future[list[Outputs | TargetFailed]] | None:
+    """While our kernels are compared, unless the feeds depend on that."""
+    randoms = [Randoms(job.model, 0, feeds) for feeds in job.input_sets]
+    if job.second or any(each.covers(node) for each in randoms for node in job.model.graph.all_nodes()):
+        return None
+    names = {name: name for name in job.model.graph.outputs}
+    shipments = [
+        Shipment(with_overrides(job.model, feeds), job.model.graph.nodes, feeds, names) for feeds in job.input_sets
+    ]
+    return in_background(partial(ship, shipments, runtime))
+
+
+def _check_beside(
+    job: Job, runtime: Target, own: Sequence[Explained], early: Future[list[Outputs | TargetFailed]] | None
+) -> Checked:
+    refuse_exotic_outputs(own[0].standard, runtime)
+    shipped = early.result() if early else ship([each.run.shipment for each in own], runtime)
+    settled = [
+        each.standard.assess(outputs)
+        for each, outputs in zip(own, shipped, strict=True)
+        if not isinstance(outputs, TargetFailed) and each.standard.is_settled_by(outputs)
+    ]
+    if len(settled) < len(own) or any(assessment.failing for assessment in settled):
+        return check(job, runtime, shipped)
+    report = TargetReport(runtime.name, runtime.description, "outputs")
+    return Checked(report, (), _refusals(job, runtime), settled, runtime.notes())
+
+
+def _refusals(job: Job, target: Target) -> list[Case]:
+    """We run a copy that the target does load; users get no further than this."""
+    cases = []
+    for refusal in target.refusals(job.shipped_model):
+        evidence = Refused(
+            refusal.cause, refusal.reason, refusal.stated, refusal.highest, refusal.name or refusal.domain
+        )
+        finding = Finding(f"fault/refused-{refusal.cause}", (), evidence, Fix("loadable"), size=1.0, target=target.name)
+        cases.append(Case(finding, (), ()))
+    return cases
+
+
+def _with_remedies(job: Job, cases: Sequence[Case], sets: Sequence[Explained], target: Target) -> list[Case]:
+    """Second opinions, a workaround and reproducers, as remarks."""
+    causes = [case for case in cases if case.finding.kind in CAUSES and not case.finding.harmless]
+    defects = [case for case in cases if case.finding.kind in DEFECTS or any(case is cause for cause in causes)]
+    remarked = {id(case): case for case in cases}
+
+    def remark(case: Case, *remarks: object) -> None:
+        known = remarked[id(case)]
+        remarked[id(case)] = known.changed(remarks=(*known.finding.remarks, *remarks))
+
+    if target.capabilities.is_runtime:
+        for case in defects:
+            if case.finding.kind == "fault" and case.witness and not job.second:
+                remark(case, second_opinion(job.model, case.witness, target))
+        is_spoiled = any(case.finding.kind == "output" for case in cases)
+        searches = job.options.workaround and causes and is_spoiled and not job.second
+        if searches and (workaround := find_workaround(causes, sets, target)):
+            remark(max(causes, key=lambda case: case.finding.effect or 0.0), workaround)
+    if job.options.repro:
+        from ortdiff.workflows.reproducer import write_reproducer
+
+        for case in defects:
+            others = {name for other in defects if other is not case for name in other.finding.nodes}
+            runs = [each.run for each in sets]
+            remark(case, write_reproducer(remarked[id(case)], runs, target, others, job.options.repro))
+    return list(remarked.values())

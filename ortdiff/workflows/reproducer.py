@@ -1,4 +1,4 @@
-"""`--repro DIR`: a folder for each fault or boundary error, ready to attach to a bug report.
+"""`--repro DIR`: a folder for each fault, boundary error or loss of precision, ready to attach to a bug report.
 
 Nothing from the model reaches a path or a line of code: the script and the page are the same for every model, and
 read what differs from case.json.
@@ -8,7 +8,7 @@ import itertools
 import json
 import platform
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,36 +17,31 @@ import onnx
 import onnxruntime
 from google.protobuf.message import EncodeError
 
-from ortdiff.engine.evidence import Evidence
 from ortdiff.errors import OrtdiffError
+from ortdiff.findings import Finding, Reproducer
 from ortdiff.model.export import to_onnx
 from ortdiff.model.graph import Array
-from ortdiff.report.data import Finding
+from ortdiff.observe.cases import Case
+from ortdiff.observe.run import Run
+from ortdiff.report import sentences
+from ortdiff.search.shrink import Reproduction, Search
 from ortdiff.targets.base import Target
-from ortdiff.targets.runtime import RuntimeTarget
-from ortdiff.workflows.reproducer_search import Reproduction, Search
 
 _TEMPLATES = Path(__file__).with_name("reproducer_templates")
 
 
-def write_reproducers(findings: Sequence[Finding], evidence: Sequence[Evidence], target: Target, root: Path) -> None:
-    """Each defect gets a remark: where its reproducer is, or why it has none."""
-    defects = [finding for finding in findings if finding.kind in ("fault", "boundary")]
-    for finding in defects:
-        case = next((case for case in evidence if case.finding is finding), None)
-        others = {name for other in defects if other is not finding for name in other.nodes}
-        try:
-            if case is None:
-                raise OrtdiffError("only the first defects of a run get one, and none with --against")
-            found = Search(case, target, others).smallest()
-            if found is None:
-                raise OrtdiffError("no part of the model showed it again on a fresh target")
-            folder = _write(found, finding, target, root)
-        except (OrtdiffError, OSError, EncodeError) as error:
-            finding.remarks.append(f"no reproducer: {error}")
-        else:
-            count = len(found.piece.nodes)
-            finding.remarks.append(f"reproducer: {folder} ({count} node{'s' * (count > 1)}, seen to fail again)")
+def write_reproducer(case: Case, runs: Sequence[Run], target: Target, avoid: Collection[str], root: Path) -> Reproducer:
+    """Where it is, or why there is none. `avoid` names the nodes with defects of their own."""
+    run = runs[case.finding.input_set or 0]
+    try:
+        if case.witness is None or run.counterparts is not None:
+            raise OrtdiffError("only the first causes of a run get one, and none with --against")
+        found = Search(case.finding, case.witness, run.shipment.line, target, avoid).smallest()
+        if found is None:
+            raise OrtdiffError("no part of the model showed it again on a fresh target")
+        return Reproducer(str(_write(found, case.finding, target, root)), len(found.piece.nodes))
+    except (OrtdiffError, OSError, EncodeError) as error:
+        return Reproducer(None, problem=str(error))
 
 
 def _write(found: Reproduction, finding: Finding, target: Target, root: Path) -> Path:
@@ -74,7 +69,7 @@ def _new_folder(root: Path, kind: str) -> Path:
 
 
 def _files(found: Reproduction, finding: Finding, target: Target) -> dict[str, bytes | str]:
-    piece = target.loadable(found.piece) if isinstance(target, RuntimeTarget) else found.piece
+    piece = target.loadable(found.piece)
     inputs = {name: found.feeds[name] for name in piece.inputs}
     outputs = {name: check.expected for name, check in zip(piece.wanted, found.checks, strict=True)}
     files: dict[str, bytes | str] = {"model.onnx": to_onnx(piece, inputs).SerializeToString()}
@@ -83,9 +78,8 @@ def _files(found: Reproduction, finding: Finding, target: Target) -> dict[str, b
             proto = onnx.numpy_helper.from_array(value, name)
             files[f"test_data_set_0/{role}_{position}.pb"] = proto.SerializeToString()
 
-    case = None
-    if isinstance(target, RuntimeTarget):
-        case = target.recipe() | {
+    if case := target.recipe():
+        case |= {
             "optimization": found.mode.optimization,
             "inputs": [_described(value) for value in inputs.values()],
             "outputs": [_described(check.expected, atol=check.atol, rtol=check.rtol) for check in found.checks],
@@ -100,6 +94,8 @@ def _files(found: Reproduction, finding: Finding, target: Target) -> dict[str, b
     files["report.md"] = _render(
         "report.md.jinja",
         finding=finding,
+        reported=[sentences.message(finding), *map(sentences.remark, finding.remarks)],
+        observed=sentences.observed(found.observed),
         found=found,
         piece=piece,
         target=target,

@@ -121,7 +121,7 @@ def test_the_python_api():
     [
         ("", "Usage"),
         ("missing.onnx", "missing.onnx"),
-        (". ", "directory"),
+        (". ", "is a folder"),
         ("x.npy", "not an ONNX model"),
         ("model.onnx --atoll 1", "--atol"),
         ("model.onnx --atol much", "expected a number"),

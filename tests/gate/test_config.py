@@ -5,9 +5,9 @@ import pytest
 
 from ortdiff import OrtdiffError
 from ortdiff.cli.commands import compare_command
-from ortdiff.workflows.config import resolve_options
-from ortdiff.workflows.options import Options
-from ortdiff.workflows.values import OPTIONS
+from ortdiff.gate.config import resolve_options
+from ortdiff.gate.options import Options
+from ortdiff.gate.values import OPTIONS
 
 
 @pytest.fixture(autouse=True)
@@ -49,10 +49,40 @@ def test_paths_are_relative_to_the_file_and_the_search_stops_at_the_projects_roo
     Path("ortdiff.toml").write_text('inputs = ["x=a.npy", "b.npz"]\nkernels = "k.py"\nhtml = "r.html"\njson = "-"')
     Path("sub/pyproject.toml").write_text("[tool.ruff]")
     monkeypatch.chdir("sub")
-    options = resolve_options({})
+    options = resolve_options({}, "../ortdiff.toml")
     assert options.inputs == ["x=../a.npy", Path("../b.npz")]
     assert (options.kernels, options.html, options.json) == ((Path("../k.py"),), Path("../r.html"), Path("-"))
     assert resolve_options({}, False) == Options()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'kernels = "k.py"',
+        'browser = "./run.sh"',
+        'target = "web@sub"',
+        'json = "../out.json"',
+        'repro = "/tmp/bugs"',
+        'html = "link/r.html"',
+        'save-inputs = "~/x.npz"',
+        'provider-options = { backend_path = "evil.so" }',
+        'session-options = { "ep.context_file_path" = "x" }',
+    ],
+)
+def test_a_file_that_was_merely_found_runs_no_code_and_writes_nowhere_else(line, project):
+    Path("link").symlink_to(project.parent)
+    Path("ortdiff.toml").write_text(line)
+    with pytest.raises(OrtdiffError, match=r"pass --config ortdiff\.toml"):
+        resolve_options({})
+    assert resolve_options({}, "ortdiff.toml").config == Path("ortdiff.toml")
+
+
+def test_a_found_file_may_write_inside_its_folder_and_yields_to_the_command_line():
+    Path("ortdiff.toml").write_text(
+        'json = "sub/r.json"\nkernels = "k.py"\nprovider-options = { preferredLayout = "NCHW" }'
+    )
+    options = resolve_options({"kernels": ["mine.py"]})
+    assert (options.json, options.kernels) == (Path("sub/r.json"), (Path("mine.py"),))
 
 
 def test_the_caller_wins_and_kinds_add_up():

@@ -4,20 +4,44 @@ from pathlib import Path
 import pytest
 
 from ortdiff import OrtdiffError
-from ortdiff.report.data import KINDS
-from ortdiff.workflows.baseline import Baseline, read_baseline
-from ortdiff.workflows.config import resolve_options
-from ortdiff.workflows.gate import apply_gate
-from tests.reports import finding, report, row
+from ortdiff.evidence import Elements, Spoiled, Where
+from ortdiff.findings import KINDS, Finding
+from ortdiff.gate.baseline import Baseline, read_baseline
+from ortdiff.gate.config import resolve_options
+from ortdiff.gate.decide import apply_gate
+from ortdiff.report.data import FindingReport, Report
+from ortdiff.results import Comparison, TargetReport
+from tests.reports import row
 
 STORED = Path(__file__).parent / "format_1"  # never edit these: they stand for users' files
 
 
-def gated(made, baseline=None, **options):
+def finding(kind, nodes, **fields):
+    evidence = (
+        Spoiled((fields["tensor"],), atol=1.0) if kind == "output" and "tensor" in fields else Elements(Where(1, 1, ()))
+    )
+    rule = kind if "/" in kind else f"{kind}/any"
+    return Finding(
+        rule, tuple(nodes.split() if isinstance(nodes, str) else nodes), fields.pop("evidence", evidence), **fields
+    )
+
+
+def report(nodes, findings=(), target="wgpu"):
+    return Comparison([TargetReport(target, "an adapter", "nodes")], list(nodes), list(findings))
+
+
+@pytest.fixture(autouse=True)
+def no_words(monkeypatch):
+    """The gate must not need a finding's text."""
+    monkeypatch.setattr("ortdiff.report.sentences.message", lambda finding: "")
+
+
+def gated(made, baseline=None, options=None, **given):
     if baseline is not None and not isinstance(baseline, Baseline):
-        baseline = Baseline(json.loads(json.dumps(baseline.to_dict())))
-    apply_gate(made, resolve_options(options, False), baseline)
-    return made
+        baseline = Baseline(json.loads(json.dumps(gated(baseline).to_dict())))
+    result = apply_gate(made, options or resolve_options(given, False), baseline)
+    findings = list(map(FindingReport.of, made.findings, result.decisions))
+    return Report("model.onnx", "", made.targets[0].name, "", made.nodes, findings, notes=result.notes)
 
 
 def with_findings(*findings, target="wgpu"):
@@ -29,8 +53,8 @@ def test_defaults_and_their_overrides(kind):
     def passes(target="wgpu", **options):
         return gated(with_findings(finding(kind, "/a/Div"), target=target), **options).passed
 
-    assert passes() == (kind not in ("fault", "boundary", "output", "unchecked"))
-    assert passes("web") == (kind not in ("fault", "boundary", "output"))
+    assert passes() == (kind not in ("fault", "boundary", "precision", "output", "unchecked"))
+    assert passes("web") == (kind not in ("fault", "boundary", "precision", "output"))
     assert passes(atol=0) == (passes() and kind != "drift")
     assert not passes("web", fail_on=kind)
     assert passes(allow=kind, atol=0)
@@ -129,9 +153,41 @@ def test_stored_files_of_format_1_still_open():
     options = resolve_options({}, STORED / "ortdiff.toml")
     assert options.tolerance_for("/decoder/Conv", "Conv") == (0.5, 1e-3)
     for kind, passes in (("boundary", True), ("fault", False)):
-        made = report([row("n0"), row("n1")], [finding(kind, "n0 n1", size=0.002)])
-        apply_gate(made, options, read_baseline(options.baseline))
-        assert made.passed == passes
+        made = report([row("n0", "Div"), row("n1", "Floor")], [finding(kind, "n0 n1", size=0.002)])
+        assert gated(made, read_baseline(options.baseline), options).passed == passes
+
+
+def test_what_covered_an_overflow_as_a_fault_covers_it_still():
+    overflow, stall = (
+        with_findings(finding(f"precision/{rule}", "/a/Div /b/Div", size=1.0, count=2))
+        for rule in ("overflow", "sum-stall")
+    )
+    earlier = with_findings(finding("fault", "/a/Div", size=1.0), finding("fault", "/b/Div", size=1.0))
+    for excuse in ({"baseline": earlier}, {"waivers": {"op": "Div", "kind": "fault"}}, {"allow": "fault"}):
+        assert gated(overflow, **excuse).passed
+        assert not gated(stall, **excuse).passed
+
+
+def test_a_harmless_finding_fails_only_on_request_and_is_not_accepted_by_a_baseline():
+    harmless = with_findings(finding("precision", "/a/Div", size=1.0, harmless="tolerated"))
+    assert gated(harmless).passed
+    assert not gated(harmless, fail_on="precision").passed
+    assert not gated(with_findings(finding("precision", "/a/Div", size=1.0)), harmless).passed
+
+
+def test_one_wrong_element_that_becomes_many_is_worse():
+    def run(average):
+        return report([row("a", atol=1.0, avg_diff=average)], [finding("fault", "a", size=1.0)])
+
+    assert gated(run(0.005), run(0.004)).passed
+    assert not gated(run(0.5), run(0.004)).passed
+
+
+def test_a_baseline_of_another_model_is_refused_and_one_with_new_names_is_not():
+    earlier = with_findings()
+    with pytest.raises(OrtdiffError, match="another model"):
+        gated(report([row("x", "Conv"), row("y", "Relu"), row("/b/Div", "Div")]), earlier)
+    assert gated(report([row("x", "Div"), row("y", "Floor"), row("z", "Div")]), earlier).passed
 
 
 @pytest.mark.parametrize(

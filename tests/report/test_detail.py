@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from ortdiff.analysis.detail import describe
 from ortdiff.model.graph import Node
+from ortdiff.observe.detail import describe
 from tests.models import normal
 from tests.reports import report, row
 

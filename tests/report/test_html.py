@@ -4,8 +4,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from ortdiff.analysis.detail import describe
 from ortdiff.model.graph import Node
+from ortdiff.observe.detail import describe
 from ortdiff.report import html
 from ortdiff.text import plain
 from tests.models import normal

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
+from ortdiff.findings import KINDS
 from ortdiff.report import json_report, junit, markdown, terminal
-from ortdiff.report.data import KINDS
 from ortdiff.report.lines import unstyled
 from ortdiff.report.names import short_names
 from ortdiff.text import figure, plain
@@ -54,7 +54,7 @@ def test_the_screen_says_what_a_reader_must_know():
     lines = screen(report(nodes, findings, simulation="low"), 140)
     assert lines[0] == "FAIL  1 fault; also 1 unchecked node, 1 hazard"
     assert next(line for line in lines[1:] if line[:1].strip()).split() == ["fault", "b"]
-    for words in ("Simulation", "Figures restart after b", "error by depth", "own kernels; --target ort-webgpu"):
+    for words in ("Simulation", "Figures restart after b", "error by depth", "checks ONNX Runtime"):
         assert any(words in line for line in lines)
     assert "own kernels" not in str(report(nodes, target="web"))
 

@@ -1,1 +1,0 @@
-"""Arrays in, figures and verdicts out."""

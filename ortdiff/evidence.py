@@ -1,0 +1,226 @@
+"""The facts behind each kind of finding. Their fields are the `evidence` of the JSON report."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Number: TypeAlias = "float | np.generic[Any]"  # a numpy scalar keeps its type, and so prints in the fewest digits
+
+
+@dataclass(frozen=True)
+class Where:
+    """Which elements of a tensor."""
+
+    count: int
+    total: int
+    first: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class WrongValues:
+    where: Where
+    got: Number  # the worst of them
+    expected: Number
+    allowed: float  # what rounding explains there
+    factor: float | None = None  # where all are off by a common one
+
+
+@dataclass(frozen=True)
+class WrongForm:
+    what: Literal["shape", "type", "length", "presence", "strings"]
+    got: str
+    expected: str
+
+
+@dataclass(frozen=True)
+class TargetError:
+    error: str  # the runtime's own words
+    once: bool = False  # it did not fail again after a restart
+    second_model: bool = False
+
+
+@dataclass(frozen=True)
+class Refused:
+    cause: Literal["ir-version", "opset", "node-names", "other"]
+    error: str
+    stated: int | None
+    highest: int | None
+    subject: str = ""  # the name that several nodes have, or the domain of the opset
+
+
+@dataclass(frozen=True)
+class ChangedRandom:
+    got: str  # the op with its parameters
+    expected: str
+
+
+@dataclass(frozen=True)
+class Overflow:
+    where: Where
+    peak: float
+    is_mask: bool = False  # every such value is just below float16's lowest
+
+
+@dataclass(frozen=True)
+class LossySum:
+    """A sum whose accumulator overflows or stalls."""
+
+    terms: int
+    got: Number
+    expected: Number
+    peak: float | None = None  # that the running sum reaches, if it overflows
+
+
+@dataclass(frozen=True)
+class Loss:
+    """An element that float16 gets far from its exact value."""
+
+    got: Number
+    expected: Number
+    peak: float  # of the tensor
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """Nodes whose float16 arithmetic costs the outputs much, though it does nothing out of the ordinary."""
+
+    ops: tuple[str, ...]
+    local_error: float  # as a share of the tensor's range
+    terms: int | None = None  # of their sums
+
+
+@dataclass(frozen=True)
+class Flip:
+    """A step that flipped or may flip, and the arithmetic in front of it."""
+
+    where: Where
+    step: str
+    source: str  # the op that is inexact
+    operands: tuple[Number, ...]  # of the source, where one element of it decides; for a mean, the count
+    exact: "Number | None"  # the source's result
+    result: "Number | None"  # what it was on the target, or may be
+    got: "Number | None" = None  # the step's result, if it did flip
+    expected: "Number | None" = None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The source sample that a nearest Resize reads, for one output index along one axis."""
+
+    where: Where
+    axis: int | None = None  # None if the target's value is no sample of that line
+    lengths: tuple[int, int] = (0, 0)
+    index: int = 0
+    divisor: float | None = None  # where the coordinate is a plain quotient
+    coordinate: float = 0.0
+    read: int = 0
+    meant: int = 0
+    got: "Number | None" = None
+    expected: "Number | None" = None
+
+
+@dataclass(frozen=True)
+class Beyond:
+    """A quantity beyond what WebGPU, or a type, can be relied on for."""
+
+    op: str
+    value: float
+    limit: float
+
+
+@dataclass(frozen=True)
+class Unfit:
+    """Why the first of the nodes would not survive conversion to float16."""
+
+    why: Literal["overflow", "whole-numbers", "underflow", "zero-operand", "sum-overflow", "sum-stall"]
+    value: float
+
+
+@dataclass(frozen=True)
+class Gain:
+    """Errors as shares of a tensor's range; infinite for a stray NaN or another shape."""
+
+    error_in: float
+    error_out: float
+    reason: Literal["step", "angle", "divisor", "cancellation"] | None = None
+    value: float | None = None  # the largest angle, or the smallest divisor
+    simulated: bool = False  # seen with rounding noise on the CPU
+
+
+@dataclass(frozen=True)
+class Unstable:
+    """Errors are relative, in the L2 norm."""
+
+    outputs: tuple[str, ...]
+    error: float
+    floor: float
+
+
+@dataclass(frozen=True)
+class Elements:
+    where: Where
+
+
+@dataclass(frozen=True)
+class Miss:
+    """A requirement that an output does not meet."""
+
+    measure: str
+    value: float | None
+    at_least: bool
+    bound: float
+
+
+@dataclass(frozen=True)
+class Spoiled:
+    """Graph outputs that fail. The figures are the first one's."""
+
+    outputs: tuple[str, ...]
+    caches: int = 0  # how many of them are cache tensors
+    atol: float | None = None
+    error: float | None = None
+    nonfinite: int = 0
+    form: WrongForm | None = None
+    top_matches: tuple[int, int] | None = None  # rows of logits whose top entry agrees, and all rows
+    miss: Miss | None = None
+    follows_from: tuple[str, ...] = ()  # the kinds of the findings that were measured to cause it
+    share: float | None = None  # of the error that goes when the nodes named are exact
+    bypasses_waivers: bool = False  # it stays when the waived nodes give the reference's values
+
+
+@dataclass(frozen=True)
+class OnCpu:
+    ops: tuple[tuple[str, int], ...]
+
+
+@dataclass(frozen=True)
+class Drift:
+    nodes: int  # of the model
+    first_atol: float | None
+    atol: float | None  # the smallest tolerances that pass
+    rtol: float | None
+
+
+Evidence: TypeAlias = (
+    WrongValues
+    | WrongForm
+    | TargetError
+    | Refused
+    | ChangedRandom
+    | Overflow
+    | LossySum
+    | Loss
+    | Rounding
+    | Flip
+    | Sample
+    | Beyond
+    | Unfit
+    | Gain
+    | Unstable
+    | Elements
+    | Spoiled
+    | OnCpu
+    | Drift
+)

@@ -1,0 +1,1 @@
+"""Options, configuration, waivers and baselines: which findings fail a run."""

@@ -1,0 +1,1 @@
+"""Arrays in, figures and rulings out. Nothing here knows a target or words a sentence."""

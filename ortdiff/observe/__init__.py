@@ -1,0 +1,1 @@
+"""Run both sides, and hand what they computed to the judge."""

@@ -1,0 +1,222 @@
+"""The walk: reference and target go through the graph together, a slice at a time, with every node output exposed.
+
+The reference runs ahead until its outputs and weights fill a budget, which sets the slice. Each side consumes its own
+tensors. After a fault the target is healed: it goes on with the reference's tensor.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ortdiff.evidence import TargetError
+from ortdiff.judge.compare import as_one_tensor, error_between, tensors_in
+from ortdiff.judge.observation import Observation, Ruling, charge
+from ortdiff.model import control
+from ortdiff.model.graph import Graph, Model, Node, Value
+from ortdiff.model.piece import is_constant
+from ortdiff.observe import schedule
+from ortdiff.observe.cpu import narrowed
+from ortdiff.observe.failures import brief
+from ortdiff.observe.ledger import Requests
+from ortdiff.observe.randoms import Randoms
+from ortdiff.observe.run import Run, Shipment
+from ortdiff.observe.schedule import footprint, inputs_of, store
+from ortdiff.observe.sides import Sides
+from ortdiff.observe.slices import Slice, Slicer
+from ortdiff.results import TensorReport
+from ortdiff.targets.base import Target
+from ortdiff.targets.reference import widened
+
+
+def walk(model: Model, target: Target, feeds: Mapping[str, Value], requests: Requests) -> Run:
+    return _Walk(model, target, feeds, requests).run()
+
+
+class _Walk:
+    def __init__(self, model: Model, target: Target, feeds: Mapping[str, Value], requests: Requests) -> None:
+        self._model, self._target, self._sides = model, target, Sides(model, feeds, requests)
+        self._expected, self._actual = self._sides.expected, self._sides.actual
+        self._slicer, self._randoms = Slicer(model, target), Randoms(model, requests.seed, feeds)
+        self._ahead: set[Node] = set()  # the reference has their outputs, and they have not been judged yet
+        self._slice, self._slice_nodes = Slice(), schedule.SLICE_NODES
+        self._is_healed = False
+
+    def run(self) -> Run:
+        model, sides = self._model, self._sides
+        self._graph(model.graph, None)
+        nodes, feeds = self._randoms.replaced_in(model.graph.nodes), {**sides.feeds, **self._randoms.feeds}
+        shipment = Shipment(model, nodes, feeds, {name: name for name in model.graph.outputs})
+        walked = {name: self._actual[name] for name in model.graph.outputs}
+        lineage = sides.lineage
+        return Run(
+            shipment, shipment, sides.standard(), sides.ledger, lineage.halves, lineage.trails, walked,
+            self._is_healed, sides.is_corrected, notes=self._randoms.notes(),
+        )  # fmt: skip
+
+    def _graph(self, graph: Graph, iteration: int | None) -> None:
+        for position, node in enumerate(self._sides.each(graph.nodes, graph.outputs)):
+            if is_constant(node):
+                self._sides.enter(node, iteration)
+            elif self._randoms.covers(node):
+                for side in (self._expected, self._actual):
+                    store(node, self._randoms.draw(node, self._expected_inputs(node)), side)
+                self._sides.enter(node, iteration)
+            elif control.is_control_flow(node):
+                self._control_flow(node, iteration)
+            else:
+                if node in self._slice.nodes and self._missed_its_input(node):
+                    self._drop_slice()
+                if node not in self._slice.nodes:
+                    self._next_slice(graph.nodes, position)
+                self._observe(node, iteration)
+
+    def _next_slice(self, nodes: Sequence[Node], start: int) -> None:
+        self._slice_nodes = min(schedule.SLICE_NODES, 2 * self._slice_nodes)
+        taken, on_cpu = self._run_ahead(nodes, start)
+        self._slice = self._slicer.run(taken, self._actual, on_cpu)
+        if error := self._slice.passing_error:
+            evidence = TargetError(brief(error), once=True)
+            self._sides.ledger.file(charge("fault/target-error", [taken[0], taken[-1]], evidence, size=1.0))
+
+    def _drop_slice(self) -> None:
+        """What the target ran ahead is lost, so it will run ahead less."""
+        self._slice_nodes = max(1, len(self._slice.outcome.placement) - len(self._slice.nodes))
+        self._slice = Slice()
+
+    def _run_ahead(self, nodes: Sequence[Node], start: int) -> tuple[list[Node], bool]:
+        """The next slice, and whether it is one node that stays on the CPU."""
+        taken: list[Node] = []
+        size = 0
+        for node in nodes[start : start + 2 * self._slice_nodes]:
+            if control.is_control_flow(node) or self._randoms.covers(node) or size > schedule.SLICE_BYTES:
+                break
+            if len(taken) == self._slice_nodes:
+                break
+            if is_constant(node):
+                continue
+            if node not in self._ahead:
+                store(node, self._sides.cpu.outputs_of(node, self._expected), self._expected)
+                self._ahead.add(node)
+            if self._slicer.stays_on_cpu(node, self._expected):
+                return taken or [node], not taken
+            size += footprint(self._model, node, self._expected)
+            taken.append(node)
+        return taken, False
+
+    def _is_on_cpu(self, node: Node) -> bool:
+        capabilities = self._target.capabilities
+        return capabilities.is_cpu or (
+            capabilities.is_runtime and self._slice.outcome.placement.get(node.index) != "target"
+        )
+
+    def _missed_its_input(self, node: Node) -> bool:
+        """Between float16 nodes the CPU carries float32, so the reader did not get what was exposed."""
+        return not self._slice.made_on_cpu.isdisjoint(node.reads) and self._is_on_cpu(node)
+
+    def _observe(self, node: Node, iteration: int | None) -> None:
+        sides, outcome = self._sides, self._slice.outcome
+        self._slice.nodes.remove(node)
+        if node not in self._ahead:  # the reference has been corrected since
+            store(node, sides.cpu.outputs_of(node, self._expected), self._expected)
+        self._ahead.discard(node)
+        error = brief(outcome.error or "") if node is self._slice.culprit else None
+        self._actual.update((name, outcome.tensors.pop(name, None)) for name in node.writes)
+        placement = "target" if error else outcome.placement.get(node.index, "cpu")
+        observation, ruling, tensors = sides.judge([node], node.writes, sides.replay(node), placement, error=error)
+        if self._is_on_cpu(node):
+            self._slice.made_on_cpu.update(sides.lineage.halves.intersection(node.writes))
+        if sides.adopt(node, ruling.free):
+            self._ahead.clear()
+            tensors = [sides.measure(node, name) for name in node.writes]
+        healing = self._to_heal(observation, ruling, tensors)
+        sides.ledger.record(observation, ruling, tensors, iteration, bool(healing))
+        if ruling.trusts_target:
+            self._correct_reference(node)
+        elif healing:
+            if any(self._actual.get(name) is None for name in node.writes):  # run it to learn the outputs' types
+                given = dict(zip(node.inputs, self._expected_inputs(node), strict=True))
+                store(node, self._slicer.own_types.outputs_of(node, given), self._actual)
+                sides.lineage.note_types(node, self._actual)
+            self._heal(healing)
+            self._drop_slice()
+
+    def _to_heal(self, observation: Observation, ruling: Ruling, tensors: Sequence[TensorReport]) -> Sequence[str]:
+        node = observation.nodes[-1]
+        if ruling.trusts_target:
+            return ()
+        if ruling.fault:
+            return node.writes
+        if observation.replayed is None or any(
+            t.atol is None and not (t.within_tolerance or t.nonfinite) for t in tensors
+        ):
+            return list(self._actual)  # the sides have parted ways
+        is_stray = observation.history.error_out == math.inf and any(map(self._would_be_finite, node.writes))
+        return node.writes if is_stray else ()
+
+    def _would_be_finite(self, name: str) -> bool:
+        """Healing is no help where the reference's values overflow float16 too."""
+        actual, healed = as_one_tensor(self._actual[name]), as_one_tensor(self._like_target(name))
+        return actual.dtype.kind != "f" or not np.array_equal(np.isfinite(actual), np.isfinite(healed))
+
+    def _correct_reference(self, node: Node) -> None:
+        given = dict(zip(node.inputs, self._expected_inputs(node), strict=True))
+        self._expected.update(
+            (name, widened(value)) for name, value in self._slicer.attempt([node], given).tensors.items()
+        )
+        self._sides.is_corrected = True
+        self._ahead.clear()
+        for name in node.writes:
+            self._sides.remeasure(name)
+
+    def _expected_inputs(self, node: Node) -> list[Value]:
+        """In the model's own types."""
+        return [self._like_target(name) if name else None for name in node.inputs]
+
+    def _like_target(self, name: str) -> Value:
+        is_half = any(tensor.dtype == np.float16 for tensor in tensors_in(self._actual[name]))
+        return narrowed(self._expected[name]) if is_half else self._expected[name]
+
+    def _heal(self, names: Sequence[str]) -> None:
+        for name in names:
+            self._is_healed, self._actual[name] = True, self._like_target(name)
+            self._sides.remeasure(name)  # float16 may overflow
+
+    def _control_flow(self, node: Node, iteration: int | None) -> None:
+        """Both sides take the reference's way: conditions and trip counts are healed where they differ."""
+        is_loop, lineage = node.op == "Loop", self._sides.lineage
+        deciding = node.inputs[:2] if is_loop else node.inputs if node.op == "If" else ()
+        parted = self._align([name for name in deciding if name])
+        both = self._expected, self._actual
+        sides = [(control.start(node, inputs_of(node, side), self._model.declared), side) for side in both]
+        graph, count = None, 0
+        while True:
+            results = [None if graph is None else [side[name] for name in graph.outputs] for _, side in sides]
+            for (coroutine, side), sent in zip(sides, results, strict=True):
+                try:
+                    graph, inputs = coroutine.send(sent)  # type: ignore[arg-type]
+                    side.update(zip(graph.inputs, inputs, strict=True))
+                except StopIteration as stop:
+                    graph = None
+                    store(node, stop.value, side)
+            if graph is None:
+                break
+            lineage.inherit(graph.inputs, [*node.inputs, *graph.outputs])
+            lineage.note_counters(graph.inputs[:2] if is_loop else ())
+            for name in graph.inputs:
+                self._sides.measure(node, name)
+            self._graph(graph, iteration if node.op == "If" else count)
+            parted |= self._align(graph.outputs[:1] if is_loop else ())
+            count += 1
+        self._sides.enter(node, iteration)
+        if parted:
+            self._sides.ledger.mark_healed(node)
+        for body in node.subgraphs.values():
+            for name in {*body.inputs, *body.outputs} - {*body.captured} - self._model.constants.keys():
+                for side in both:
+                    side.pop(name, None)
+
+    def _align(self, names: Sequence[str]) -> bool:
+        differing = [name for name in names if error_between(self._actual[name], self._expected[name])]
+        self._heal(differing)
+        return bool(differing)

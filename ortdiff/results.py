@@ -1,0 +1,149 @@
+"""What a comparison measured. The fields are those of the JSON report."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ortdiff.findings import Finding, Placement, Verdict
+
+FORMAT = 1  # of the JSON report: fields may be added, never renamed or removed
+
+
+@dataclass
+class TensorReport:
+    """End-to-end figures. They are None where none exists: unequal shapes, no finite pair, nothing computed."""
+
+    name: str
+    shape: list[int] | None  # the reference's; None for a value that is no tensor
+    dtype: str
+    atol: float | None = None
+    rtol: float | None = None
+    avg_diff: float | None = None
+    median_diff: float | None = None
+    nonfinite: int = 0  # pairs that disagree and are not both finite
+    error: float | None = None  # atol as a share of the reference's largest magnitude, mask values aside
+    local_error: float | None = None  # the same against the node replayed on the target's inputs
+    within_tolerance: bool = True
+
+
+@dataclass
+class Measures:
+    """How alike two outputs are, as their users mean it. A measure that does not apply is None."""
+
+    cosine: float | None = None
+    top1: float | None = None
+    kl: float | None = None
+    spectral_db: float | None = None
+
+
+@dataclass
+class OutputReport(TensorReport):
+    """A graph output as shipped, without the positions of padding."""
+
+    measures: Measures = field(default_factory=Measures)
+    distance: float | None = None  # the relative error in the L2 norm; None for a stray NaN or another shape
+    floor: float | None = None  # the same, of the reference under float32 rounding noise, where that was measured
+    is_cache: bool = False
+
+
+def severity(tensor: TensorReport) -> float:
+    """Its `error`; infinite for a tensor that holds a stray NaN or has another shape."""
+    if tensor.nonfinite or (tensor.atol is None and not tensor.within_tolerance):
+        return math.inf
+    return tensor.error if tensor.error is not None else tensor.atol or 0.0
+
+
+@dataclass
+class TensorRange:
+    """The span of one tensor's finite values."""
+
+    name: str
+    shape: list[int] | None  # None for a value that is no tensor
+    dtype: str
+    low: float | None = None
+    high: float | None = None
+    nonfinite: int = 0
+
+
+@dataclass
+class Element:
+    """One element on both sides. Values are text, since JSON has no NaN and its readers round large integers."""
+
+    index: list[int]
+    reference: str
+    target: str
+    ulps: int | None = None  # steps of the target's dtype between them
+
+
+@dataclass
+class Bin:
+    label: str
+    count: int
+
+
+@dataclass
+class HeatMap:
+    """The largest error in each cell, as a level from 0 (none) to 9 (the worst); `!` is a non-finite mismatch."""
+
+    rows: list[str]
+    vertical: str  # what each direction spans
+    horizontal: str
+
+
+@dataclass
+class NodeDetail:
+    """A close look at one node's worst output."""
+
+    tensor: str = ""
+    attributes: dict[str, str] = field(default_factory=dict)
+    inputs: list[TensorRange] = field(default_factory=list)  # the target's
+    reference: TensorRange | None = None
+    target: TensorRange | None = None
+    total_error: float | None = None  # largest |target − reference|
+    local_error: float | None = None  # largest |target − replayed|, replayed being the CPU on the target's inputs
+    inherited_error: float | None = None  # largest |replayed − reference|
+    basis: Literal["local", "end to end"] = "end to end"  # which error the fields below describe
+    where: str = ""  # in words
+    worst: list[Element] = field(default_factory=list)
+    histogram: list[Bin] = field(default_factory=list)  # of errors as a share of the tensor's largest magnitude
+    heat_map: HeatMap | None = None
+
+
+@dataclass
+class NodeReport:
+    name: str  # unique in the report
+    op: str
+    ran_on: Placement
+    verdict: Verdict
+    outputs: list[TensorReport]
+    scope: str = ""
+    iteration: int | None = None  # the worst one, for a node in a Loop or Scan body
+    parents: list[str] = field(default_factory=list)  # the nodes that produce its inputs
+    healed: bool = False  # the target went on with the reference's tensors, so the figures restart here
+    detail: NodeDetail | None = None  # for the nodes of findings, and those asked for
+
+
+@dataclass(frozen=True)
+class BudgetEntry:
+    nodes: tuple[str, ...]
+    ops: tuple[str, ...]
+    share: float  # of the outputs' error, that goes when these nodes are exact
+
+
+@dataclass(frozen=True)
+class TargetReport:
+    name: str
+    description: str  # runtime, version and adapter; if it was not checked, why
+    checked: Literal["nodes", "outputs"] | None
+
+
+@dataclass
+class Comparison:
+    """All that was found, before the gate has ruled on it."""
+
+    targets: list[TargetReport]
+    nodes: list[NodeReport]  # in execution order
+    findings: list[Finding]
+    outputs: list[OutputReport] = field(default_factory=list)
+    budget: list[BudgetEntry] | None = None  # the largest first
+    notes: list[str] = field(default_factory=list)

@@ -1,0 +1,264 @@
+"""Find a defect that exposing every tensor hides: it needs fusion, buffer reuse, a cached shader or an earlier run.
+
+Each probe runs the whole optimised model on a fresh target, with a few tensors exposed. A tensor that is right while
+the defect persists clears everything before it. One whose exposure makes it vanish lies inside the guilty group.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+from ortdiff.errors import CannotRun, TargetFailed
+from ortdiff.evidence import TargetError
+from ortdiff.judge import ops
+from ortdiff.judge.amplifiers import amplification
+from ortdiff.judge.compare import error_between, is_close
+from ortdiff.judge.observation import Charge, Coarseness, Observation, charge, operands
+from ortdiff.judge.ruling import judge
+from ortdiff.judge.stretch import amplifier_in, track_error
+from ortdiff.judge.wgsl import FLOAT16, FLOAT32
+from ortdiff.model.graph import Node, Value, free_names
+from ortdiff.model.piece import is_constant
+from ortdiff.model.slicing import ancestors
+from ortdiff.observe.cases import Case, Witness
+from ortdiff.observe.cpu import narrowed
+from ortdiff.observe.failures import brief, first_failing, suspects
+from ortdiff.observe.run import Outputs, Run, Shipment, ship
+from ortdiff.observe.schedule import scheduled, store
+from ortdiff.results import TensorReport
+from ortdiff.search.drift import FEW
+from ortdiff.targets.base import Target
+
+MAX_PROBES = 40
+_NODES_PER_CUT = 40
+_MAX_CUTS = 48
+_CUT_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """One whose end is not what the CPU makes of its start."""
+
+    nodes: list[Node]
+    start: dict[str, Value]
+    end: str
+    fault: Charge | None  # None if rounding explains it
+
+
+class Localiser:
+    def __init__(self, run: Run, target: Target, earlier: Sequence[Shipment]) -> None:
+        self._run, self._target, self._earlier = run, target, earlier
+        self._model, self._line, self._reports = run.shipment.model, run.shipment.line, run.ledger.nodes
+        self._outputs = [name for name in run.standard.outputs if name in self._line.producers]
+        errors = {index: report.outputs[0].local_error or 0.0 for index, report in self._reports.items()}
+        self._measured = {index: error for index, error in errors.items() if math.isfinite(error)}
+        self._probes = 0
+        self._seen: Outputs = {}  # by the last probe that looked at the whole model
+        self._output_error = 0.0
+        self._noisy: list[_Stretch] = []
+
+    def explain_outputs(self, shipped: Outputs) -> list[Case]:
+        """The fault, if that is why the optimised model's outputs differ from the walk's."""
+        standard, walked = self._run.standard, self._run.walked or {}
+
+        def distance(outputs: Outputs, other: Mapping[str, Value] = walked) -> float:
+            pairs = (
+                (standard.counted(name, outputs[name]), standard.counted(name, other[name])) for name in self._outputs
+            )
+            return max((error_between(*pair) for pair in pairs), default=0.0) if outputs else 0.0
+
+        self._output_error = distance(shipped)
+        if (
+            self._earlier
+            and (alone := self._probe([], alone=True))
+            and distance(alone, shipped) < self._output_error / 10
+        ):
+            self._earlier = ()
+        for cuts in self._choices_of_cuts():
+            self._seen = seen = self._probe(cuts) if cuts else {name: shipped[name] for name in self._outputs}
+            self._noisy = self._off_stretches(seen) if seen else []
+            if self._noisy and self._noisy[-1].fault:
+                self._seen = {}  # nothing is left to explain
+                return [self._narrow(self._noisy.pop(), cuts)]
+            if distance(seen) >= self._output_error / 10:  # else these cuts made the difference vanish
+                break
+        return []
+
+    def drift_starts(self) -> list[Case]:
+        """Where the optimised model's error grows large: the reference goes once from its own tensors, and once from
+        those that were seen."""
+        line, cpu, errors = self._line, self._line.cpu, dict[str, float]()
+        pure: dict[str, Value] = {**self._model.constants, **line.feeds}
+        guided, starts = dict(pure), list[Case]()
+        for node in scheduled(line.nodes if self._seen else [], [pure, guided]):
+            store(node, cpu.outputs_of(node, pure), pure)
+            try:
+                is_off = any(errors.get(name) for name in node.reads)
+                store(
+                    node, cpu.outputs_of(node, guided) if is_off else [pure.get(name) for name in node.outputs], guided
+                )
+            except CannotRun:
+                break
+            guided.update((name, self._seen[name]) for name in node.writes if name in self._seen)
+            error_in, error_out = track_error(node, guided, pure, errors)
+            precision = self._coarseness([node]).precision
+            if found := amplification(node, operands(node.inputs, pure), error_in, error_out, precision):
+                starts.append(Case.of(self._amplifier_before(node) or found))
+            if len(starts) == FEW or (starts and error_out > self._output_error / 10):
+                break
+        return starts
+
+    def explain_failure(self, error: str) -> list[Case]:
+        """The optimised model does not run, though every node does."""
+        nodes = [node for node in self._line.nodes if not is_constant(node)]
+        if self._earlier and not self._probe([], alone=True):
+            self._earlier = ()
+
+        def fails(length: int, exposed: Sequence[str] = ()) -> bool:
+            read = {name for node in nodes[:length] for name in node.reads}.difference(self._outputs, exposed)
+            ends = {name: name for node in nodes[:length] for name in node.writes if name not in read}
+            parts = [replace(each, nodes=nodes[:length], names=ends) for each in (*self._earlier, self._run.shipment)]
+            return isinstance(ship(parts, self._target)[-1], TargetFailed)
+
+        position = first_failing(len(nodes), fails, suspects(nodes, error, ()))
+        inner = [name for name in nodes[position].reads if self._is_computed(name) and not fails(position + 1, [name])]
+        group = [*dict.fromkeys(self._line.producers[name] for name in inner), nodes[position]]
+        found = charge("fault/target-error", group, TargetError(brief(error)), "avoid-kernel", size=1.0)
+        return [self._blame(group, found, {})]
+
+    def _amplifier_before(self, node: Node) -> Charge | None:
+        """If the error came to light at the end of a stretch, noise tells which node inside it blew it up."""
+        for stretch in self._noisy:
+            if stretch.end in node.writes and len(stretch.nodes) > 1:
+                start = {**self._model.constants, **stretch.start}
+                return amplifier_in(stretch.nodes, start, self._coarseness(stretch.nodes), self._line.cpu)
+        return None
+
+    def _coarseness(self, nodes: Sequence[Node]) -> Coarseness:
+        is_half = any(name in self._run.halves for node in nodes for name in (*node.reads, *node.writes))
+        return Coarseness(FLOAT16 if is_half else FLOAT32, halves=self._run.halves, measured=self._measured)
+
+    def _choices_of_cuts(self) -> list[list[str]]:
+        """Few enough to leave most fusions alone. If the defect vanishes under one choice, the next is tried."""
+        reports = self._reports
+        nodes = [node for node in self._line.nodes if node.index in reports and reports[node.index].ran_on != "host"]
+        # A sensitive node gets a stretch of its own, so that it does not excuse a fault beside it.
+        touchy = {
+            node
+            for case in self._run.ledger.cases
+            if case.finding.kind in ("hazard", "amplifier")
+            for node in case.accused
+        }
+        sensitive = [node for node in nodes if node in touchy or reports[node.index].verdict == "inconclusive"]
+        sensitive += [node for node in nodes if node.op in ops.COMPARING | ops.ROUNDING | ops.RANKING]
+        around = [name for node in sensitive for name in (*node.reads, *node.writes) if self._is_float(name)][
+            :_MAX_CUTS
+        ]
+        nodes = [node for node in nodes if self._is_float(node.writes[0])]
+        count = min(_MAX_CUTS, len(nodes) // _NODES_PER_CUT)
+        if not count:
+            return [self._affordable(around), []] if around else [[]]
+        stride = len(nodes) // count
+        spread = [[node.writes[0] for node in nodes[offset::stride]] for offset in (stride - 1, stride // 2)]
+        return [*(self._affordable([*around, *cuts]) for cuts in spread), []]
+
+    def _affordable(self, names: list[str]) -> list[str]:
+        def size(name: str) -> int:
+            tensor = self._as_walked(name)
+            return 4 * math.prod(tensor.shape or ()) if tensor else 0
+
+        names = sorted(dict.fromkeys(names), key=size)
+        return [name for name, total in zip(names, accumulate(map(size, names)), strict=True) if total <= _CUT_BYTES]
+
+    def _as_walked(self, name: str) -> TensorReport | None:
+        node = self._line.producers.get(name)
+        report = self._reports.get(node.index) if node and self._is_computed(name) else None
+        return report.outputs[node.writes.index(name)] if node and report else None
+
+    def _is_float(self, name: str) -> bool:
+        tensor = self._as_walked(name)
+        return tensor is not None and tensor.dtype.startswith("float")
+
+    def _is_computed(self, name: str) -> bool:
+        return name in self._line.producers and name not in self._model.constants
+
+    def _probe(self, exposed: Sequence[str], alone: bool = False) -> Outputs:
+        """Nothing, if the target fails."""
+        self._probes += 1
+        self._run.ledger.requests.progress("searching the optimised model", self._probes, MAX_PROBES)
+        shipments = [*(() if alone else self._earlier), self._run.shipment]
+        result = ship([replace(each, nodes=self._line.nodes) for each in shipments], self._target, exposed)[-1]
+        return {} if isinstance(result, TargetFailed) else result
+
+    def _off_stretches(self, seen: Outputs, only: Sequence[str] = ()) -> list[_Stretch]:
+        """Replays the model from each tensor that was seen, up to the first fault, or the last of `only` these."""
+        line, standard = self._line, self._run.standard
+        known = {**line.feeds, **seen}
+        values: dict[str, Value] = {**self._model.constants, **line.feeds}
+        found = []
+        try:
+            for node in line.cpu.each(line.nodes, values):
+                if node.op in ops.SHAPE_READERS:  # a stretch need not reach back through a shape
+                    known[node.outputs[0]] = values[node.outputs[0]]
+                for name in filter(seen.__contains__, node.writes):
+                    actual = (
+                        standard.counted(name, seen[name], values[name]) if name in standard.outputs else seen[name]
+                    )
+                    if (not only or name in only) and not is_close(
+                        actual, values[name], self._coarseness([node]).precision
+                    ):
+                        nodes = line.leading_to([name], known)
+                        start = {free: known[free] for free in free_names(nodes) if free in known}
+                        sides = {**self._model.constants, **start, name: actual}, {n: values[n] for n in node.writes}
+                        ruling = judge(Observation(nodes, [name], *sides, self._coarseness(nodes)), line.cpu)
+                        found.append(_Stretch(nodes, start, name, ruling.fault))
+                        if ruling.fault:
+                            return found
+                    values[name] = seen[name]
+                if only and only[-1] in node.writes:
+                    break
+        except CannotRun:
+            pass  # the target's tensors have parted from what the rest of the model accepts
+        return found
+
+    def _narrow(self, stretch: _Stretch, cuts: Sequence[str]) -> Case:
+        tried, cleared = {stretch.end}, {*cuts, *stretch.start}
+        fixed = [name for name in (*stretch.start, stretch.end) if name in cuts]
+        if cuts and not self._first_fault(self._probe(fixed), [stretch.end]):
+            fixed = list(cuts)
+        witness, group = stretch.end, stretch.nodes
+        likely_fine: set[Node] = set()  # they feed a tensor that is right, which may just be insensitive to them
+        while untried := [node for node in group if self._worth_a_probe(node) and not tried.issuperset(node.writes)]:
+            if self._probes >= MAX_PROBES:
+                group = [node for node in group if node not in likely_fine] or group[-1:]
+                break
+            unknown = [node for node in untried if node not in likely_fine]
+            chosen = unknown[len(unknown) // 2] if unknown else untried[-1]
+            tried.add(name := next(name for name in chosen.writes if name not in tried))
+            faulty = self._first_fault(self._probe([*fixed, name]), [name, witness])
+            if faulty and faulty.end == name:
+                stretch = faulty
+            elif faulty:
+                cleared.add(name)
+                likely_fine |= ancestors([name], self._line.producers, cleared)
+            group = self._line.leading_to([stretch.end], cleared)
+        assert stretch.fault
+        return self._blame(
+            [node for node in group if self._worth_a_probe(node)] or group[-1:], stretch.fault, stretch.start
+        )
+
+    def _first_fault(self, seen: Outputs, among: Sequence[str]) -> _Stretch | None:
+        return next((stretch for stretch in self._off_stretches(seen, among) if stretch.fault), None)
+
+    def _worth_a_probe(self, node: Node) -> bool:
+        report = self._reports.get(node.index)
+        return report is not None and (report.ran_on != "host" or node.op in ops.VIEWS or bool(node.subgraphs))
+
+    def _blame(self, group: Sequence[Node], found: Charge, start: Mapping[str, Value]) -> Case:
+        computed = self._line.compute([name for name in free_names(group) if name not in self._model.constants])
+        feeds = {name: narrowed(value) if name in self._run.halves else value for name, value in computed.items()}
+        witness = Witness(group, {name: start.get(name, value) for name, value in feeds.items()})
+        names, after = tuple(node.name for node in group if node.index >= 0), tuple(range(len(self._earlier)))
+        finding = replace(found.finding, nodes=names, only_as_shipped=True, after_sets=after)
+        return Case(finding, tuple(group), tuple(group), witness=witness)
