@@ -137,6 +137,41 @@ class TargetReport:
     checked: Literal["nodes", "outputs"] | None
 
 
+@dataclass(frozen=True)
+class NearTie:
+    """A step at which the target chose another token, though its logits were within tolerance."""
+
+    step: int
+    margin: float  # by which the reference's logit for its own token exceeds that for the target's
+
+
+@dataclass(frozen=True)
+class FarPosition:
+    """One more step, at a position that only a long text reaches."""
+
+    position: int
+    error: float | None
+    is_wrong: bool
+
+
+@dataclass(frozen=True)
+class Generation:
+    """Greedy decoding of one text on both sides. Steps are counted from 0; each gives one new token."""
+
+    reference: list[int]
+    target: list[int]  # what it chose at each step. Up to `first_wrong` it went on with the reference's token
+    first_difference: int | None
+    errors: list[float | None]  # the logits' `distance` at each step, up to `first_wrong`; None for NaN or an error
+    first_wrong: int | None = None  # the first step whose logits are beyond tolerance
+    near_ties: list[NearTie] = field(default_factory=list)
+    reference_text: str | None = None  # None without a tokenizer
+    target_text: str | None = None
+    far: FarPosition | None = None
+    on: str = ""  # the target's name
+    input_set: int = 0
+    row: int = 0  # of the batch
+
+
 @dataclass
 class Comparison:
     """All that was found, before the gate has ruled on it."""
@@ -147,3 +182,4 @@ class Comparison:
     outputs: list[OutputReport] = field(default_factory=list)
     budget: list[BudgetEntry] | None = None  # the largest first
     notes: list[str] = field(default_factory=list)
+    generation: Generation | None = None

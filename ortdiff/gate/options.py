@@ -65,6 +65,7 @@ class Options:
     text: tuple[str, ...] = ()
     image: tuple[Path, ...] = ()
     audio: tuple[Path, ...] = ()
+    generate: int | None = None  # new tokens to decode on both sides
 
     adapter: str | None = None
     arithmetic: Literal["low", "high"] | None = None

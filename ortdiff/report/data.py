@@ -9,7 +9,7 @@ from ortdiff.evidence import Evidence
 from ortdiff.findings import Action, Finding, Harmless, Kind
 from ortdiff.gate.decision import Decision
 from ortdiff.report import advice, sentences
-from ortdiff.results import FORMAT, BudgetEntry, NodeReport, OutputReport, TargetReport
+from ortdiff.results import FORMAT, BudgetEntry, Generation, NodeReport, OutputReport, TargetReport
 
 
 @dataclass
@@ -70,6 +70,7 @@ class Report:
     targets: Sequence[TargetReport] = ()
     input_sets: Sequence[str] = ()  # their names, if there are several
     budget: list[BudgetEntry] | None = None
+    generation: Generation | None = None
     command: str | None = None  # of `ortdiff fix`, where findings have a rewrite
 
     @property

@@ -135,6 +135,7 @@ def build_report(
         targets=comparison.targets,
         input_sets=inputs.labels if len(inputs.sets) > 1 else (),
         budget=comparison.budget,
+        generation=comparison.generation,
     )
 
 
