@@ -1,6 +1,7 @@
 """The command line: options in, report out."""
 
 import gc
+import importlib
 import os
 import signal
 import sys
@@ -9,11 +10,11 @@ from typing import NoReturn
 
 import click
 
-from ortdiff.cli.commands import compare_command, doctor_command
 from ortdiff.errors import OrtdiffError
 from ortdiff.text import plain
 
 COULD_NOT_COMPARE = 2
+COMMANDS = ("doctor",)  # each is the `command` of the module of that name
 
 
 class _Terminated(KeyboardInterrupt):
@@ -33,10 +34,10 @@ def main() -> NoReturn:
 
 def run(arguments: Sequence[str]) -> int:
     """The exit status. It is 1 only for a comparison that was made and failed."""
-    command: click.Command = compare_command
-    name = "ortdiff"
-    if arguments and arguments[0] == "doctor":
-        command, name, arguments = doctor_command, "ortdiff doctor", arguments[1:]
+    module, name = "compare", "ortdiff"
+    if arguments and arguments[0] in COMMANDS:
+        module, name, arguments = arguments[0], f"ortdiff {arguments[0]}", arguments[1:]
+    command: click.Command = importlib.import_module(f"ortdiff.cli.{module}").command
     try:
         with command.make_context(name, list(arguments)) as context:
             return int(command.invoke(context))

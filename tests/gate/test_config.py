@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from ortdiff import OrtdiffError
-from ortdiff.cli.commands import compare_command
+from ortdiff.cli.compare import command as compare_command
 from ortdiff.gate.config import resolve_options
 from ortdiff.gate.options import Options
 from ortdiff.gate.values import OPTIONS

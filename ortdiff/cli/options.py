@@ -1,20 +1,20 @@
-"""The commands and their options. Whatever is slow to import waits until the options have been parsed."""
+"""The options that the commands share. Whatever is slow to import waits until they have been parsed."""
 
-from collections.abc import Callable
-from typing import Any
+import re
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 from click.core import ParameterSource
 
-from ortdiff import __version__
 from ortdiff.report import FORMATS
 
+if TYPE_CHECKING:
+    from ortdiff.gate.config import ConfigSource
+
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
-EPILOG = """\b
-KINDS, comma-separated: fault, boundary, precision, output, unchecked,
-drift, amplifier, reference, hazard.
-Exit status: 0 passed, 1 failed, 2 could not compare.
-`ortdiff doctor` shows this machine's adapters and targets."""
+Option: TypeAlias = tuple[str, str | None, str]
+Sections: TypeAlias = dict[str, list[Option]]
 
 TARGET_HELP = (
     "wgpu, ort-webgpu, ort:PROVIDER, or web, web-jsep, web-wasm or transformers.js with an optional @VERSION.  "
@@ -22,7 +22,7 @@ TARGET_HELP = (
 )
 
 # Flags, placeholder (None for a switch) and help, by section. Values are checked in gate/values.py.
-SECTIONS: dict[str, list[tuple[str, str | None, str]]] = {
+SECTIONS: Sections = {
     "Inputs": [
         ("-i --inputs", "X...", "x.npy, NAME=x.npy, .npz, .json, .pb or a test-data folder. The rest is generated."),
         ("--text", "S...", "Text for the tokenizer beside the model. Several make a padded batch."),
@@ -73,62 +73,41 @@ SECTIONS: dict[str, list[tuple[str, str | None, str]]] = {
 }
 
 
-class _SectionedCommand(click.Command):
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        flags = (param for param in self.get_params(ctx) if isinstance(param, click.Option))
-        records = (record for flag in flags if (record := flag.get_help_record(ctx)))
-        for title, options in SECTIONS.items():
-            with formatter.section(title):
-                formatter.write_dl([next(records) for _ in options], col_max=20)
-        with formatter.section("Other"):
-            formatter.write_dl(list(records), col_max=20)
+def sections(*, without: Collection[str] = (), **added: list[Option]) -> Sections:
+    """The shared options, less those with one of these flags. What is `added` leads the section of that title."""
+    chosen = {title: list(options) for title, options in added.items() if title not in SECTIONS}
+    for title, options in SECTIONS.items():
+        kept = [option for option in options if set(re.split("[ /]", option[0])).isdisjoint(without)]
+        chosen[title] = [*added.get(title, ()), *kept]
+    return chosen
 
 
-def _with_options(command: Callable[..., int]) -> Callable[..., int]:
-    for flags, placeholder, text in reversed([option for options in SECTIONS.values() for option in options]):
-        if placeholder is None:
-            command = click.option(*flags.split(), is_flag=True, help=text)(command)
-        else:
-            repeats = placeholder.endswith("...")
-            command = click.option(*flags.split(), metavar=placeholder, multiple=repeats, help=text)(command)
-    return command
+def model_command(offered: Sections, epilog: str) -> Callable[[Callable[..., int]], click.Command]:
+    """Makes a command of `function(model, given, config)`, where `given` holds only the options that were typed."""
+
+    class Sectioned(click.Command):
+        def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+            flags = (param for param in self.get_params(ctx) if isinstance(param, click.Option))
+            records = (record for flag in flags if (record := flag.get_help_record(ctx)))
+            for title, options in offered.items():
+                with formatter.section(title):
+                    formatter.write_dl([next(records) for _ in options], col_max=20)
+            with formatter.section("Other"):
+                formatter.write_dl(list(records), col_max=20)
+
+    def decorate(function: Callable[[str, dict[str, Any], "ConfigSource"], int]) -> click.Command:
+        def invoke(model: str, config: str | None, no_config: bool, **values: Any) -> int:
+            source = click.get_current_context().get_parameter_source
+            given = {key: value for key, value in values.items() if source(key) != ParameterSource.DEFAULT}
+            return function(model, given, False if no_config else config)
+
+        params = [click.Argument(["model"]), *(_parameter(*each) for options in offered.values() for each in options)]
+        return Sectioned(None, SETTINGS, invoke, params, function.__doc__, epilog, no_args_is_help=True)
+
+    return decorate
 
 
-@click.command(cls=_SectionedCommand, context_settings=SETTINGS, epilog=EPILOG, no_args_is_help=True)
-@click.argument("model")
-@_with_options
-@click.version_option(__version__, message="ortdiff %(version)s")
-@click.pass_context
-def compare_command(context: click.Context, /, model: str, config: str | None, no_config: bool, **values: Any) -> int:
-    """Run an ONNX MODEL on the CPU and on WebGPU, and name the nodes that make the results differ.
-
-    Options marked ... may be repeated.
-    """
-    from ortdiff.cli.console import progress_bar, show
-    from ortdiff.files import STANDARD_OUTPUT
-    from ortdiff.gate.config import resolve_options
-    from ortdiff.report import terminal
-    from ortdiff.workflows.api import destinations, run_and_report
-
-    given = {
-        key: value for key, value in values.items() if context.get_parameter_source(key) != ParameterSource.DEFAULT
-    }
-    options = resolve_options(given, False if no_config else config)
-    with progress_bar() as progress:
-        report = run_and_report(model, options, progress)
-    view = terminal.View(options.all, options.sort, options.filter, options.node)
-    show(lambda width: terminal.render(report, width, view), stderr=STANDARD_OUTPUT in destinations(options).values())
-    return 0 if report.passed else 1
-
-
-@click.command(context_settings=SETTINGS)
-@click.option("--adapter", metavar="NAME", help="Measure the adapter with this in its name.")
-def doctor_command(adapter: str | None) -> int:
-    """List the adapters and usable targets, and measure how the adapter divides and how exact its builtins are."""
-    from ortdiff.cli.console import show
-    from ortdiff.report import checkup
-    from ortdiff.workflows.doctor import examine
-
-    result = examine(adapter)
-    show(lambda width: checkup.render(result, width))
-    return 0 if result.measured else 2
+def _parameter(flags: str, placeholder: str | None, text: str) -> click.Option:
+    if placeholder is None:
+        return click.Option(flags.split(), is_flag=True, help=text)
+    return click.Option(flags.split(), metavar=placeholder, multiple=placeholder.endswith("..."), help=text)
