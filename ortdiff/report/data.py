@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ortdiff.evidence import Evidence
-from ortdiff.findings import Action, Finding, Harmless, Kind
+from ortdiff.findings import Action, Finding, Harmless, Kind, Setting, Workaround
 from ortdiff.gate.decision import Decision
 from ortdiff.report import advice, sentences
 from ortdiff.results import FORMAT, BudgetEntry, Generation, NodeReport, OutputReport, TargetReport
@@ -36,11 +36,13 @@ class FindingReport:
     harmless: Harmless | None = None
     target: str | None = None
     input_set: int | None = None
+    workaround: Setting | None = None  # the runtime's settings that repair the outputs, or help
 
     @classmethod
     def of(cls, finding: Finding, decision: Decision) -> "FindingReport":
         remarks = [*map(advice.objection, decision.objections), *map(sentences.remark, finding.remarks)]
         same = ("size", "count", "tensor", "rule", "evidence", "effect", "harmless", "target", "input_set")
+        found = (said.tried[0] for said in finding.remarks if isinstance(said, Workaround) and said.result != "none")
         return cls(
             finding.kind,
             list(finding.nodes),
@@ -51,6 +53,7 @@ class FindingReport:
             fails=decision.fails,
             excused=advice.excuse(decision.excuse) if decision.excuse else None,
             action=finding.fix.action if finding.fix else None,
+            workaround=next(found, None),
             **{name: getattr(finding, name) for name in same},
         )
 
