@@ -88,6 +88,9 @@ class HeatMap:
     rows: list[str]
     vertical: str  # what each direction spans
     horizontal: str
+    row_starts: list[int]  # the index at which each row of cells begins
+    column_starts: list[int]
+    largest: float  # the finite error of level 9; level 1 reaches up to a thousandth of it
 
 
 @dataclass

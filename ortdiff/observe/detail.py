@@ -126,6 +126,7 @@ def _histogram(errors: Errors) -> list[Bin]:
 
 def _heat_map(errors: Errors) -> HeatMap:
     axes = [axis for axis, size in enumerate(errors.shape) if size > 1]
+    row_step = 1
     if len(axes) > 1:
         grid = errors.sizes.reshape(-1, errors.shape[axes[-1]])
         outer = f"axis {axes[0]}" if len(axes) == 2 else f"axes {axes[0]} to {axes[-2]}"
@@ -135,11 +136,18 @@ def _heat_map(errors: Errors) -> HeatMap:
         columns = max(math.ceil(length / HEAT_ROWS), min(length, HEAT_COLUMNS))
         grid = np.pad(errors.sizes, (0, -length % columns)).reshape(-1, columns)
         vertical, horizontal = f"{length:,} elements in reading order", f"{columns:,} elements a row"
-    for axis, limit in ((1, HEAT_COLUMNS), (0, HEAT_ROWS)):
-        if grid.shape[axis] > limit:
-            grid = np.maximum.reduceat(grid, np.arange(limit) * grid.shape[axis] // limit, axis)
+        row_step = columns
+    row_starts, column_starts = _cell_starts(grid.shape[0], HEAT_ROWS), _cell_starts(grid.shape[1], HEAT_COLUMNS)
+    grid = np.maximum.reduceat(np.maximum.reduceat(grid, column_starts, 1), row_starts, 0)
     finite = np.isfinite(grid)
-    shares = grid / (grid.max(where=finite, initial=0) or 1)
+    largest = float(grid.max(where=finite, initial=0))
+    shares = grid / (largest or 1)
     levels = np.clip(np.ceil(9 + np.log10(shares) * 8 / HEAT_DECADES), 1, 9)
     symbols = np.array(list("0123456789!"))[np.where(finite, np.where(grid > 0, levels, 0), 10).astype(int)]
-    return HeatMap(["".join(row) for row in symbols], vertical, horizontal)
+    rows = ["".join(row) for row in symbols]
+    return HeatMap(rows, vertical, horizontal, [start * row_step for start in row_starts], column_starts, largest)
+
+
+def _cell_starts(length: int, limit: int) -> list[int]:
+    cells = min(length, limit)
+    return [cell * length // cells for cell in range(cells)]

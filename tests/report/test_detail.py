@@ -88,6 +88,19 @@ def test_a_small_local_error_is_described_under_a_large_inherited_one():
     assert look(reference, np.nextafter(replayed, np.inf), replayed).basis == "end to end"
 
 
+@pytest.mark.parametrize("shape, index", [((100, 1000), (57, 333)), ((1, 1, 20_400), (0, 0, 15_000))])
+def test_a_heat_map_says_which_indices_each_cell_covers(shape, index):
+    reference = np.ones(shape, np.float32)
+    actual = reference.copy()
+    actual[index] = 3
+    heat = look(reference, actual).heat_map
+    [(row, column)] = [(number, line.index("9")) for number, line in enumerate(heat.rows) if "9" in line]
+    down, across = index if len(shape) == 2 else (index[-1], index[-1] - heat.row_starts[row])
+    assert heat.row_starts[row] <= down < heat.row_starts[row + 1]
+    assert heat.column_starts[column] <= across < heat.column_starts[column + 1]
+    assert heat.largest == 2
+
+
 def test_worst_elements_and_their_distance():
     tiny = np.finfo(np.float32).smallest_subnormal
     detail = look(np.array([1, 300, -tiny], np.float32), np.array([1, 299.99997, tiny], np.float32))
