@@ -55,6 +55,8 @@ _CHROMIUM = (
     "--disable-gpu-watchdog",  # a slow shader is no hang; --timeout decides
     "--disable-background-timer-throttling",
     "--disable-renderer-backgrounding",
+    # Optimising the runtime's huge functions takes many seconds of CPU, which only the very hottest repay.
+    "--js-flags=--wasm-tiering-budget=500000000 --expose-gc",
     "--enable-webgpu-developer-features",  # reveals the adapter's name
 )
 _LINUX_HARDWARE = (
@@ -66,7 +68,6 @@ _LINUX_HARDWARE = (
 )
 HARDWARE = ("--enable-gpu", "--ignore-gpu-blocklist", *(_LINUX_HARDWARE if sys.platform == "linux" else ()))
 SOFTWARE = ("--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader")
-_ONLY_HOT_WASM = "--wasm-tiering-budget=500000000"  # the kernels reach this; the code that loads a model does not
 
 _FIREFOX: Mapping[str, bool | int | str] = {
     "dom.webgpu.enabled": True,
@@ -102,8 +103,6 @@ class Host:
 
     executable: str
     on_swiftshader: bool = False  # Chromium's own software adapter, which has no shader-f16
-    # Optimising the runtime's huge functions takes many seconds of CPU, wasted on code that mostly waits for the GPU.
-    optimizes_wasm: bool = False
 
     @property
     def engine(self) -> Engine:
@@ -113,8 +112,6 @@ class Host:
         if self.engine == "Firefox":
             return [self.executable, "--headless", "--no-remote", "--profile", _PROFILE, url]
         flags = [*_CHROMIUM, *(SOFTWARE if self.on_swiftshader else HARDWARE)]
-        tiers = _ONLY_HOT_WASM if self.optimizes_wasm else "--no-wasm-dynamic-tiering --no-wasm-tier-up"
-        flags.append(f"--js-flags=--expose-gc {tiers}")
         if hasattr(os, "geteuid") and os.geteuid() == 0:  # Chromium's sandbox refuses root
             flags.append("--no-sandbox")
         return [self.executable, f"--user-data-dir={_PROFILE}", *flags, url]
@@ -127,8 +124,7 @@ class Host:
         """The files that its profile starts with."""
         if self.engine != "Firefox":
             return {}
-        preferences = {**_FIREFOX, "javascript.options.wasm_optimizingjit": self.optimizes_wasm}
-        return {"user.js": "".join(f'user_pref("{key}", {json.dumps(value)});\n' for key, value in preferences.items())}
+        return {"user.js": "".join(f'user_pref("{key}", {json.dumps(value)});\n' for key, value in _FIREFOX.items())}
 
 
 def find_browser(choice: str | None = None) -> str:

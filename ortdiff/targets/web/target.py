@@ -82,10 +82,10 @@ class WebTarget(RuntimeTarget):
 
     def _hosts(self, executable: str) -> list[Host]:
         """The best first."""
-        best = Host(executable, optimizes_wasm=self.capabilities.is_cpu)
+        best = Host(executable)
         if best.engine == "Firefox":
             return [best]
-        software = Host(executable, on_swiftshader=True, optimizes_wasm=self.capabilities.is_cpu)
+        software = Host(executable, on_swiftshader=True)
         wants_software = self.capabilities.is_cpu or "swiftshader" in (self.settings.adapter or "").lower()
         return [best, software] if may_have_gpu() and not wants_software else [software]
 
