@@ -45,6 +45,8 @@ def render(report: Report) -> str:
         blocks.append(_table(("node", "op", *FIGURE_TITLES, "verdict"), rows))
     if notes := summary.notes(report):
         blocks.append("\n".join(f"- {_code(note, MAX_LINE)}" for note in notes[:MAX_NOTES]))
+    if report.command:
+        blocks.append(f"To repair it: {_code(report.command, MAX_LINE * MAX_LINES)}")
     return "\n\n".join(blocks) + "\n"
 
 

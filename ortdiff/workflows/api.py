@@ -2,7 +2,8 @@
 
 import importlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from ortdiff.model.graph import Model
 from ortdiff.model.inputs import Inputs, InputSource, Media, load_inputs
 from ortdiff.model.inputs.save import save_inputs
 from ortdiff.model.load import ModelSource, load_model
+from ortdiff.repair.changes import REPAIRED
 from ortdiff.report import FORMATS
 from ortdiff.report.data import FindingReport, Report
 from ortdiff.results import Comparison
@@ -67,29 +69,38 @@ def nodes_only(progress: Callable[[int, int], None] | None) -> Progress | None:
     return (lambda task, done, total: task == "comparing" and progress(done, total)) if progress else None
 
 
-def run_and_report(source: ModelSource, options: Options, progress: Progress | None = None) -> Report:
+def run_and_report(
+    source: ModelSource, options: Options, progress: Progress | None = None, fix_command: str | None = None
+) -> Report:
+    """The report ends with `fix_command` if a finding has a rewrite."""
     baseline = read_baseline(options.baseline) if options.baseline else None
     models = [load_model(hub.resolve(each)) for each in (source, options.against) if each is not None]
     _check_node_globs(models, options.node)
     inputs = read_inputs(models[0], options)
-    _check_destinations(options, [*inputs.files, *(path for model in models for path in _files_of(model))])
+    check_destinations(options, [*inputs.files, *(path for model in models for path in _files_of(model))])
     if options.save_inputs:
         save_inputs(inputs.sets, options.save_inputs)
 
     comparison = compare_loaded(models, inputs, options, progress)
     gated = apply_gate(comparison, options, baseline)
     report = build_report(models, inputs, options, comparison, gated)
+    if not options.against and any(f.action in REPAIRED and not (f.harmless or f.excused) for f in report.findings):
+        report.command = fix_command
     written = destinations(options)
     is_baseline = options.json and options.baseline and files.same_file(options.json, options.baseline)
     if is_baseline and (gated.has_risen or not report.passed):  # or the level that is accepted would rise by itself
         del written["json"]
         why = ", since an error is larger than it was there" if report.passed else ""
         report.notes.insert(0, f"The baseline was left as it was{why}. To accept this run, run it without --baseline.")
-    for key, path in written.items():
+    write_reports(report, written)
+    return report
+
+
+def write_reports(report: Report, paths: Mapping[str, Path]) -> None:
+    for key, path in paths.items():
         text = importlib.import_module(f"ortdiff.report.{FORMATS[key][0]}").render(report)
         with files.replacing(path) as file:
             file.write(text.encode())
-    return report
 
 
 def read_inputs(model: Model, options: Options) -> Inputs:
@@ -104,8 +115,15 @@ def compare_loaded(
     # Imported here, so that bad input is refused without waiting for the runtimes.
     from ortdiff.workflows.compare import Job, run_comparison
 
-    try:
+    with naming_generated(inputs):
         return run_comparison(Job(models[0], inputs.sets, options, next(iter(models[1:]), None), progress))
+
+
+@contextmanager
+def naming_generated(inputs: Inputs) -> Iterator[None]:
+    """A model that cannot run may only need other inputs."""
+    try:
+        yield
     except CannotRun as error:
         if inputs.generated:
             raise OrtdiffError(
@@ -146,7 +164,7 @@ def _check_node_globs(models: list[Model], globs: tuple[str, ...]) -> None:
             raise OrtdiffError(f"--node {glob!r} matches no node{closest(glob.strip('*'), names)}")
 
 
-def _check_destinations(options: Options, read: list[Path]) -> None:
+def check_destinations(options: Options, read: list[Path]) -> None:
     protected = [*read, *options.kernels, *([options.config] if options.config else [])]
     baseline = [options.baseline] if options.baseline else []
     if list(destinations(options).values()).count(files.STANDARD_OUTPUT) > 1:
