@@ -14,7 +14,7 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.text import plain
 
 COULD_NOT_COMPARE = 2
-COMMANDS = ("doctor",)  # each is the `command` of the module of that name
+COMMANDS = ("doctor", "fix")  # each is the `command` of the module of that name
 
 
 class _Terminated(KeyboardInterrupt):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ortdiff import __version__
+from ortdiff.cli.fix import suggested
 from ortdiff.cli.options import model_command, sections
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ EPILOG = """\b
 KINDS, comma-separated: fault, boundary, precision, output, unchecked,
 drift, amplifier, reference, hazard.
 Exit status: 0 passed, 1 failed, 2 could not compare.
+`ortdiff fix` writes a model that works.
 `ortdiff doctor` shows this machine's adapters and targets."""
 
 
@@ -32,7 +34,7 @@ def command(model: str, given: dict[str, Any], config: "ConfigSource") -> int:
 
     options = resolve_options(given, config)
     with progress_bar() as progress:
-        report = run_and_report(model, options, progress)
+        report = run_and_report(model, options, progress, suggested(model, given, config))
     view = terminal.View(options.all, options.sort, options.filter, options.node)
     show(lambda width: terminal.render(report, width, view), stderr=STANDARD_OUTPUT in destinations(options).values())
     return 0 if report.passed else 1

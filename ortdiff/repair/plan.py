@@ -1,0 +1,36 @@
+"""From a list of changes to the model that they give. It is always built afresh, so any change can be taken back."""
+
+from collections.abc import Sequence
+
+from ortdiff.repair.catalogue import REWRITES
+from ortdiff.repair.changes import CONVERT, LOADING, WIDEN, Change
+from ortdiff.repair.draft import Draft
+from ortdiff.repair.edit import Edit
+from ortdiff.repair.float16 import narrow
+from ortdiff.repair.float32 import widen
+from ortdiff.repair.versions import lower_ir_version, lower_opset
+
+
+def applied(original: Draft, changes: Sequence[Change]) -> Draft:
+    """Raises `Unfit` if a change does not apply. Types come first, so that new nodes have those of the old."""
+    draft = original.copy()
+    wide = [name for change in changes if change.rewrite == WIDEN for name in change.nodes]
+    if any(change.rewrite == CONVERT for change in changes):
+        narrow(draft, wide)
+    elif wide:
+        widen(draft, wide)
+    for change in changes:
+        if change.version and change.rewrite in LOADING:
+            (lower_opset if change.rewrite == "opset" else lower_ir_version)(draft, change.version)
+        elif change.rewrite not in (WIDEN, CONVERT, *LOADING):
+            for name in change.nodes:
+                REWRITES[change.rewrite](Edit(draft, draft.node(name)))
+    return draft
+
+
+def origin(name: str, original: Draft) -> str:
+    """The node of the original that this one is, or is named after."""
+    stem = name
+    while stem and stem not in original.nodes:
+        stem = stem.rpartition("/")[0]
+    return stem or name
