@@ -191,6 +191,15 @@ class Spoiled:
 
 
 @dataclass(frozen=True)
+class Diverged:
+    """A step of a generation that is wrong, though no node of it is."""
+
+    token: int  # counted from 1
+    distance: float | None  # of the logits; None for a NaN
+    error: str = ""  # the runtime's own words, if it failed
+
+
+@dataclass(frozen=True)
 class OnCpu:
     ops: tuple[tuple[str, int], ...]
 
@@ -221,6 +230,7 @@ Evidence: TypeAlias = (
     | Unstable
     | Elements
     | Spoiled
+    | Diverged
     | OnCpu
     | Drift
 )

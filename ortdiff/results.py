@@ -164,7 +164,9 @@ class Generation:
     reference: list[int]
     target: list[int]  # what it chose at each step. Up to `first_wrong` it went on with the reference's token
     first_difference: int | None
-    errors: list[float | None]  # the logits' `distance` at each step, up to `first_wrong`; None for NaN or an error
+    errors: list[
+        float | None
+    ]  # the logits' `distance` at each step, on the reference's tokens; None for NaN or an error
     first_wrong: int | None = None  # the first step whose logits are beyond tolerance
     near_ties: list[NearTie] = field(default_factory=list)
     reference_text: str | None = None  # None without a tokenizer
@@ -173,6 +175,10 @@ class Generation:
     on: str = ""  # the target's name
     input_set: int = 0
     row: int = 0  # of the batch
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.first_wrong is not None or bool(self.far and self.far.is_wrong)
 
 
 @dataclass
@@ -186,3 +192,4 @@ class Comparison:
     budget: list[BudgetEntry] | None = None  # the largest first
     notes: list[str] = field(default_factory=list)
     generation: Generation | None = None
+    later_sets: list[str] = field(default_factory=list)  # the names of the steps that were compared after the inputs

@@ -28,6 +28,7 @@ SECTIONS: Sections = {
         ("--text", "S...", "Text for the tokenizer beside the model. Several make a padded batch."),
         ("--image", "FILE...", "An image for the preprocessor beside the model."),
         ("--audio", "FILE...", "A recording for the preprocessor beside the model."),
+        ("--generate", "N", "Decode this many tokens greedily on both sides, and compare every step."),
         ("--dim dims", "NAME=SIZE...", "The size of a free dimension in generated inputs."),
         ("--seed", "N", "For generated inputs and random nodes.  [default: 0]"),
         ("--save-inputs", "PATH", "Save the inputs as an .npz file or a test-data folder."),

@@ -15,6 +15,8 @@ from ortdiff.text import closest
 
 Converter: TypeAlias = Callable[[Any], Any]
 
+MAX_GENERATED = 100_000
+
 SINGULARS = {
     "dim": "dims",
     "provider_option": "provider_options",
@@ -167,6 +169,7 @@ OPTIONS: dict[str, Converter] = {
     **dict.fromkeys(("node", "filter", "text"), _several(_text)),
     **dict.fromkeys(("inputs", "against"), lambda value: value),  # checked where they are loaded
     "seed": _number(int),
+    "generate": _number(int, 1, MAX_GENERATED),
     "dims": _table(_number(int), _comma_separated),
     "arithmetic": _choice(("low", "high")),
     **dict.fromkeys(("kernels", "image", "audio"), _several(_path)),

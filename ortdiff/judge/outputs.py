@@ -129,7 +129,7 @@ class Standard:
                 report.within_tolerance = _is_tolerated(output, actual, first, second, report.within_tolerance)
         if draws := self.floors.get(name) if self.has_floor(name) else None:
             report.floor = max((draw.distance or 0.0 for draw in draws), default=0.0)
-        if report.within_tolerance or not output.is_gated or (draws and _is_within_floor(report, draws)):
+        if report.within_tolerance or not output.is_gated or (draws and is_within_floor(report, draws)):
             return Assessed(report, None, smallest_rtol)
         top = None if report.measures.top1 is None else (round(report.measures.top1 * rows), rows)
         spoiled = Spoiled(
@@ -186,7 +186,7 @@ def _is_tolerated(output: Output, whole: Value, actual: Array, expected: Array, 
     return bool((excused if output.ignored is None else excused | output.ignored).all())
 
 
-def _is_within_floor(report: OutputReport, draws: Sequence[OutputReport]) -> bool:
+def is_within_floor(report: OutputReport, draws: Sequence[OutputReport]) -> bool:
     if report.distance is None:  # noise may change a length, such as a voice's, but it excuses no NaN
         return not report.nonfinite and any(draw.distance is None and not draw.nonfinite for draw in draws)
 

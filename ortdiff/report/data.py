@@ -36,6 +36,7 @@ class FindingReport:
     harmless: Harmless | None = None
     target: str | None = None
     input_set: int | None = None
+    after_sets: list[int] = field(default_factory=list)  # it shows only once these have run on the same session
     workaround: Setting | None = None  # the runtime's settings that repair the outputs, or help
 
     @classmethod
@@ -50,6 +51,7 @@ class FindingReport:
             advice.fix(finding),
             elements=list(finding.elements),
             remarks=remarks,
+            after_sets=list(finding.after_sets),
             fails=decision.fails,
             excused=advice.excuse(decision.excuse) if decision.excuse else None,
             action=finding.fix.action if finding.fix else None,

@@ -3,7 +3,7 @@
 from pathlib import PurePath
 from xml.etree import ElementTree as xml
 
-from ortdiff.report import summary
+from ortdiff.report import generation, summary
 from ortdiff.report.data import Report
 from ortdiff.text import plain
 
@@ -28,11 +28,14 @@ def render(report: Report) -> str:
         if tensor.within_tolerance:
             text = "; ".join(filter(None, [summary.figures_text(tensor), summary.measures_text(tensor)]))
             xml.SubElement(case(f"output: {plain(tensor.name)}"), "system-out").text = text
+    generated = generation.lines(report.generation) if report.generation else []
+    if report.generation and not report.generation.is_wrong:  # else its findings are the cases
+        xml.SubElement(case("generation"), "system-out").text = "\n".join(generated)
     if any(node.ran_on == "target" and node.verdict in ("ok", "inherited") for node in report.nodes):
         case("the nodes without a finding")
 
     overview = [f"{summary.verdict_word(report)}: {summary.verdict_text(report)}", summary.simulation_notice(report)]
-    overview += [*summary.setup_parts(report), *summary.notes(report)]
+    overview += [*summary.setup_parts(report), *generated, *summary.notes(report)]
     overview += [
         f"{plain(out.name)}: {summary.measures_text(out)}" for out in report.outputs if not out.within_tolerance
     ]

@@ -6,7 +6,7 @@ Text that may come from the model goes in code spans or blocks, where no link, m
 import re
 from collections.abc import Iterable
 
-from ortdiff.report import summary
+from ortdiff.report import generation, summary
 from ortdiff.report.data import FindingReport, Report
 from ortdiff.results import TensorReport
 from ortdiff.text import counted, plain, shape_text
@@ -31,6 +31,8 @@ def render(report: Report) -> str:
     if len(findings) > MAX_FINDINGS:
         blocks.append(f"The JSON and HTML reports have {counted(len(findings) - MAX_FINDINGS, 'more finding')}.")
 
+    if report.generation:
+        blocks.append(f"**generated**\n\n{_block(generation.lines(report.generation))}")
     if outputs := summary.ordered_outputs(report)[:MAX_ROWS]:
         rows = [
             [_cell(t.name), *_figures(t), summary.measures_text(t), "yes" if t.within_tolerance else "**no**"]
@@ -51,10 +53,14 @@ def render(report: Report) -> str:
 
 
 def _finding(finding: FindingReport, report: Report) -> str:
-    text = "\n".join(_cut(line, MAX_LINE) for line in summary.explanation(finding, report)[:MAX_LINES])
-    fence = _backticks(text, 3)
     title = f"{finding.kind}{' (fails)' if finding.fails else ''}"
-    return f"**{title}** {summary.blamed(finding, _code)}\n\n{fence}text\n{text}\n{fence}"
+    return f"**{title}** {summary.blamed(finding, _code)}\n\n{_block(summary.explanation(finding, report))}"
+
+
+def _block(lines: list[str]) -> str:
+    text = "\n".join(_cut(line, MAX_LINE) for line in lines[:MAX_LINES])
+    fence = _backticks(text, 3)
+    return f"{fence}text\n{text}\n{fence}"
 
 
 def _escaped(match: re.Match[str]) -> str:

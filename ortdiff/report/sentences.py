@@ -18,7 +18,7 @@ def message(finding: Finding) -> str:
     if finding.rule == "hazard/float16-unfit":
         return f"{counted(len(finding.nodes), 'node')} would not survive float16\nthe first, {finding.nodes[0]}, {text}"
     if finding.after_sets:
-        return f"right on a fresh session, but wrong after the earlier input sets have run on it: {text}"
+        return f"right on a fresh session, but wrong after an earlier run on the same one: {text}"
     return f"only as shipped, and not with every tensor exposed: {text}" if finding.only_as_shipped else text
 
 
@@ -101,6 +101,8 @@ def _describe(rule: str, seen: Evidence) -> str:
             return _ELEMENTS[rule].format(how_many(seen.where))
         case facts.Spoiled():
             return _spoiled(seen)
+        case facts.Diverged():
+            return _diverged(rule, seen)
         case facts.OnCpu():
             which = listed([op if count == 1 else f"{op} ×{count:,}" for op, count in seen.ops], limit=12)
             return f"ran on the CPU, with the target's inputs, so no kernel was checked: {which}"
@@ -310,6 +312,14 @@ def _spoiled(seen: facts.Spoiled) -> str:
             f"exact, {percent(seen.share)} of the error goes"
         )
     return f"{text}\nno finding explains it; the error starts, or grows, at the nodes named"
+
+
+def _diverged(rule: str, seen: facts.Diverged) -> str:
+    off = f"the logits are {percent(seen.distance)} off" if seen.distance else "the logits hold a NaN or an infinity"
+    start = f"at generated token {seen.token:,} {f'the target fails: {seen.error}' if seen.error else off}"
+    if rule == "fault/carried-cache":
+        return f"{start}\nit is right if the cache is read back after each step, and wrong if that stays on the GPU"
+    return f"{start}\nno single step is wrong from the CPU's cache, so this builds up over the steps"
 
 
 def _second_opinion(opinion: SecondOpinion) -> str:

@@ -11,7 +11,7 @@ from ortdiff.findings import KINDS, VERDICTS, Kind, Placement
 from ortdiff.report.advice import HARMLESS
 from ortdiff.report.data import FindingReport, Report
 from ortdiff.results import BudgetEntry, NodeReport, OutputReport, TensorReport, severity
-from ortdiff.text import counted, figure, name_matches, percent, plain, prose, role
+from ortdiff.text import counted, figure, listed, name_matches, percent, plain, prose, role
 
 UNSTABLE = "amplifier/unstable-model"
 PLACES: dict[Placement, str] = {"target": "on the target", "cpu": "on the CPU", "host": "on the host"}
@@ -147,7 +147,8 @@ def circumstances(finding: FindingReport, report: Report) -> str:
     if finding.kind != "hazard" and finding.target and sum(bool(target.checked) for target in report.targets) > 1:
         parts.append(f"on {finding.target}")
     if finding.input_set is not None and len(report.input_sets) > 1:
-        parts.append(f"with {report.input_sets[finding.input_set]}")
+        earlier = listed([report.input_sets[number] for number in finding.after_sets], 3)
+        parts.append(f"with {report.input_sets[finding.input_set]}" + f" after {earlier}" * bool(earlier))
     return plain(", ".join(parts))
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rich.segment import Segment
 from rich.style import Style
 
-from ortdiff.report import drilldown, summary
+from ortdiff.report import drilldown, generation, summary
 from ortdiff.report.data import FindingReport, Report
 from ortdiff.report.lines import BOLD, DIM, GREEN, RED, VERDICT_STYLES, YELLOW, Line, indent, paragraph
 from ortdiff.report.names import cells, short_names
@@ -61,7 +61,11 @@ class _Screen:
         self._label: Callable[[str], str] = lambda name: labels.get(name) or plain(name)
 
     def sections(self, table: list[Line] | None = None) -> list[list[Line]]:
-        head, chart, notes = self._head(), self._outputs() + self._budget() + self._depth(), self._notes()
+        head, chart, notes = (
+            self._head(),
+            self._generation() + self._outputs() + self._budget() + self._depth(),
+            self._notes(),
+        )
         command = [[Segment(plain(self._report.command), BOLD + GREEN)]] if self._report.command else []
         room = MAX_LINES - len(head) - len(chart) - len(notes) - 2 * len(command) - 4  # a blank line between sections
         findings = self._findings(room - TABLE_ROWS[0] - TABLE_FRAME)
@@ -135,6 +139,20 @@ class _Screen:
                 lines += self._text(remark, 3, None, margin)
         return lines
 
+    def _generation(self) -> list[Line]:
+        if not (generated := self._report.generation):
+            return []
+        lead, margin = Segment(f"{'generated':<{KIND_WIDTH}}", DIM), indent(KIND_WIDTH)
+        lines = self._text(generation.headline(generated), 2, RED if generated.first_wrong is not None else None, lead)
+        for who, text in generation.texts(generated):
+            lines += self._text(text, 2, None, Segment(f"{margin.text}{who:<7}", DIM))
+        for text in generation.details(generated):
+            lines += self._text(text, 2, None, margin)
+        if len(errors := [math.inf if error is None else error for error in generated.errors]) > 1 and any(errors):
+            lead = Segment(f"{margin.text}error by token ", DIM)
+            lines.append([lead, *_bars(errors, self._width - len(lead.text))])
+        return lines
+
     def _outputs(self) -> list[Line]:
         outputs = summary.ordered_outputs(self._report)
         real = [tensor for tensor in outputs if not tensor.is_cache] or outputs
@@ -179,13 +197,7 @@ class _Screen:
             return []
         peak = "NaN or a wrong shape" if max(errors) == math.inf else f"{figure(max(errors))} of the range"
         lead, tail = Segment("error by depth ", DIM), Segment(f" up to {peak}", DIM)
-        count = min(len(errors), self._width - len(lead.text) - len(tail.text), 60)
-        bars = []
-        for column in range(count):
-            error = max(errors[column * len(errors) // count : (column + 1) * len(errors) // count])
-            level = round(math.log10(min(max(error, 1e-7), 1.0))) + 7
-            bars.append(Segment(BARS[level], RED if level >= 5 else YELLOW if level >= 3 else GREEN))
-        return [[lead, *bars, tail]]
+        return [[lead, *_bars(errors, self._width - len(lead.text) - len(tail.text)), tail]]
 
     def _notes(self) -> list[Line]:
         notes = summary.notes(self._report, self._label)
@@ -195,3 +207,12 @@ class _Screen:
                 return lines
         more = f"--all shows {counted(len(lines) - NOTE_LINES + 1, 'more note')}"
         return lines[: NOTE_LINES - 1] + self._text(more, 1, DIM, Segment("· ", DIM))
+
+
+def _bars(errors: list[float], room: int) -> list[Segment]:
+    count, bars = min(len(errors), room, 60), []
+    for column in range(count):
+        error = max(errors[column * len(errors) // count : (column + 1) * len(errors) // count])
+        level = round(math.log10(min(max(error, 1e-7), 1.0))) + 7
+        bars.append(Segment(BARS[level], RED if level >= 5 else YELLOW if level >= 3 else GREEN))
+    return bars

@@ -98,7 +98,7 @@ class Reference:
         return runner
 
     def _open(self, node: Node, feeds: dict[str, Value], bound: dict[str, Array], large: bool) -> _Runner:
-        piece = _alone(_exact(node) if self._widen else node, feeds, bound, self._opsets)
+        piece = _alone(exact_node(node) if self._widen else node, feeds, bound, self._opsets)
         try:
             return _onnxruntime(piece, feeds, threaded=large or bool(_THREADED.search(node.op) and not bound))
         except Exception as error:
@@ -115,7 +115,7 @@ def run_by_the_book(node: Node, inputs: Sequence[Value], opsets: Mapping[str, in
     if "Quantize" not in node.op and node.op not in ("Resize", "CastLike"):  # their definitions depend on the type
         feeds = {name: _as_float64(value) for name, value in feeds.items()}
     try:
-        results = iter(_onnx_evaluator(_alone(_exact(node), feeds, {}, opsets), feeds)(feeds))
+        results = iter(_onnx_evaluator(_alone(exact_node(node), feeds, {}, opsets), feeds)(feeds))
         return [next(results) if name else None for name in node.outputs]
     except Exception:  # it fails in many ways on valid nodes
         return None
@@ -191,7 +191,7 @@ def _onnx_evaluator(piece: Piece, feeds: dict[str, Value]) -> _Runner:
     return run
 
 
-def _exact(node: Node) -> Node:
+def exact_node(node: Node) -> Node:
     attributes = []
     for attribute in node.attribute_protos:
         if attribute.name in ("to", "dtype", "output_dtype") and attribute.i == onnx.TensorProto.FLOAT16:

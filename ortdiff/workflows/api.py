@@ -105,7 +105,7 @@ def write_reports(report: Report, paths: Mapping[str, Path]) -> None:
 
 def read_inputs(model: Model, options: Options) -> Inputs:
     media = Media(text=options.text, image=options.image, audio=options.audio)
-    return load_inputs(model, options.inputs, options.dims, options.seed, media)
+    return load_inputs(model, options.inputs, options.dims, options.seed, media, is_prompt=bool(options.generate))
 
 
 def compare_loaded(
@@ -114,9 +114,11 @@ def compare_loaded(
     """`models` are the model, and that of --against if there is one."""
     # Imported here, so that bad input is refused without waiting for the runtimes.
     from ortdiff.workflows.compare import Job, run_comparison
+    from ortdiff.workflows.generate import run_generation
 
     with naming_generated(inputs):
-        return run_comparison(Job(models[0], inputs.sets, options, next(iter(models[1:]), None), progress))
+        job = Job(models[0], inputs.sets, options, next(iter(models[1:]), None), progress)
+        return run_generation(job, inputs) if options.generate else run_comparison(job)
 
 
 @contextmanager
@@ -139,6 +141,7 @@ def build_report(
 
     names = [model.path.name if model.path else "model" for model in models]
     origin = [f"Options were read from {options.config}."] if options.config else []
+    labels = [*inputs.labels, *comparison.later_sets]
     return Report(
         model=names[0],
         against=next(iter(names[1:]), None),
@@ -151,7 +154,7 @@ def build_report(
         notes=[*gated.notes, *inputs.notes, *comparison.notes, *origin],
         simulation=options.arithmetic,
         targets=comparison.targets,
-        input_sets=inputs.labels if len(inputs.sets) > 1 else (),
+        input_sets=labels if len(labels) > 1 else (),
         budget=comparison.budget,
         generation=comparison.generation,
     )

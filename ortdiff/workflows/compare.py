@@ -1,8 +1,8 @@
 """One comparison, from loaded model and inputs to what the gate then rules on: observe, judge, explain."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -59,13 +59,24 @@ class Job:
 
 
 def run_comparison(job: Job) -> Comparison:
+    with checking(job) as (parts, _):
+        return concluded(job, parts)
+
+
+@contextmanager
+def checking(job: Job) -> Iterator[tuple[list[Checked], list[Target]]]:
+    """Each target's part, and those of the targets that could start, still open."""
     options, settings = job.options, job.options.target_settings()
     with ExitStack() as stack, np.errstate(all="ignore"):
         if options.target or options.kernels or options.arithmetic:
-            parts = [check(job, stack.enter_context(open_target(options.target or OWN, settings)))]
+            target = stack.enter_context(open_target(options.target or OWN, settings))
+            yield [check(job, target)], [target]
         else:
-            parts = _check_both(job, settings, stack)
-    return conclude(parts, report_drift=options.has_tolerances or "drift" in options.fail_on)
+            yield _check_both(job, settings, stack)
+
+
+def concluded(job: Job, parts: Sequence[Checked]) -> Comparison:
+    return conclude(parts, report_drift=job.options.has_tolerances or "drift" in job.options.fail_on)
 
 
 def check(job: Job, target: Target, shipped: Shipped | None = None) -> Checked:
@@ -98,7 +109,7 @@ def _ship(runs: Sequence[Run], target: Target) -> Shipped:
     return [run.walked if run.walked and not run.is_healed else ship([run.shipment], target)[0] for run in runs]
 
 
-def _check_both(job: Job, settings: TargetSettings, stack: ExitStack) -> list[Checked]:
+def _check_both(job: Job, settings: TargetSettings, stack: ExitStack) -> tuple[list[Checked], list[Target]]:
     """Our own kernels, and beside them the untouched model on ONNX Runtime's provider, on the same adapter."""
     from ortdiff.targets.ort_webgpu import OrtWebGpuTarget
 
@@ -119,12 +130,12 @@ def _check_both(job: Job, settings: TargetSettings, stack: ExitStack) -> list[Ch
     own = check(job, own_target)
     try:
         if runtime:
-            return [own, _check_beside(job, runtime, own.sets, early)]
+            return [own, _check_beside(job, runtime, own.sets, early)], [own_target, runtime]
     except OrtdiffError as error:
         if is_for_runtime:
             raise
         problem = str(error)
-    return [own, Checked(TargetReport(RUNTIME, problem, None))]
+    return [own, Checked(TargetReport(RUNTIME, problem, None))], [own_target]
 
 
 def _ship_early(job: Job, runtime: Target) -> Future[list[Outputs | TargetFailed]] | None:

@@ -54,12 +54,15 @@ def load_inputs(
     dims: Mapping[str, int] | None = None,
     seed: int = 0,
     media: Media | None = None,
+    *,
+    is_prompt: bool = False,
 ) -> Inputs:
+    """With `is_prompt`, as with any media, a decoder's cache starts empty unless it is given."""
     inputs = Inputs()
     declared = declared_inputs(model)
     sources = [] if source is None else source if isinstance(source, list | tuple) else [source]
     given = _Collector(model, declared, inputs).collect(sources)
-    generator = Generator(model, declared, dims or {}, seed, is_prompt=bool(media))
+    generator = Generator(model, declared, dims or {}, seed, is_prompt=is_prompt or bool(media))
     made = [MediaSet({})]
     if media:
         made = media_sets(model, media, inputs.notes)

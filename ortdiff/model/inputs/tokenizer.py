@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -24,17 +25,28 @@ class SpecialTokens:
 
     @classmethod
     def beside(cls, model: Path | None) -> "SpecialTokens":
-        settings = {
-            **read_settings(model, "genai_config.json").get("model", {}),
-            **read_settings(model, "config.json"),
-            **read_settings(model, "generation_config.json"),
-        }
+        settings = _model_settings(model)
         try:
             end = frozenset(map(int, np.ravel(settings.get("eos_token_id", []))))
             pad = int(settings["pad_token_id"]) if "pad_token_id" in settings else None
             return cls(end, tuple(map(int, _decoder_prompt(settings))), pad)
         except (TypeError, ValueError, KeyError) as error:
             raise OrtdiffError(f"the configuration beside {model} has a token id that is no number: {error}") from error
+
+
+def context_length(model: Path | None) -> int | None:
+    """The most tokens that the model's configuration promises."""
+    settings = _model_settings(model)
+    keys = ("context_length", "max_target_positions", "max_position_embeddings", "n_positions")
+    return next((settings[key] for key in keys if isinstance(settings.get(key), int) and settings[key] > 0), None)
+
+
+def _model_settings(model: Path | None) -> dict[str, Any]:
+    return {
+        **read_settings(model, "genai_config.json").get("model", {}),
+        **read_settings(model, "config.json"),
+        **read_settings(model, "generation_config.json"),
+    }
 
 
 def _decoder_prompt(settings: dict[str, Any]) -> list[int]:
@@ -69,6 +81,10 @@ class Tokenizer:
             self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
         except Exception as error:  # the library raises no narrower type
             raise OrtdiffError(f"cannot load {find(model, 'tokenizer.json')}: {error}") from error
+
+    @staticmethod
+    def is_installed() -> bool:
+        return find_spec("tokenizers") is not None
 
     def encode(self, text: str) -> list[int]:
         """With the special tokens that the tokenizer adds, and no chat template."""

@@ -38,6 +38,14 @@ class Usage:
                 limits.append(self._extent(node.inputs[EMBEDDING_TABLES[slot]], 0))
         return min(filter(None, limits), default=2) if limits else None
 
+    def position_limit(self, name: str) -> int | None:
+        """The rows of the smallest table of known size that the input picks positions from."""
+        limits = [self.index_limit(name)]
+        for node, slot in self._uses(name):
+            if node.op == "RotaryEmbedding" and slot:
+                limits.append(self._extent(node.inputs[2], 0))
+        return min((limit for limit in limits if limit and limit > 2), default=None)
+
     def must_be_positive(self, name: str) -> bool:
         return any((node.op, slot) in POSITIVE_OPERANDS for node, slot in self._uses(name))
 

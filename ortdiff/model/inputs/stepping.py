@@ -1,0 +1,176 @@
+"""A decoder's feeds from one step to the next."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from ortdiff.errors import OrtdiffError
+from ortdiff.model.graph import Array, Model, Value, tensor
+from ortdiff.model.inputs.declared import Declared, declared_inputs
+from ortdiff.model.inputs.decoders import cache_pairs
+from ortdiff.model.inputs.tokenizer import context_length
+from ortdiff.model.inputs.usage import LAST_POSITIONS, TOTAL_LENGTH, Usage
+from ortdiff.text import listed
+
+Feeds = Mapping[str, Value]
+
+# Float16 rounds an odd position beyond 2,048. Much further out, a GPU's float32 sines are inexact too.
+FAR_POSITION = 5001
+FAR_LENGTH = 2051  # where only a cache of that length gets there
+_FAR_CACHE_BYTES = 512 << 20
+
+
+class Decoder:
+    """Raises `OrtdiffError` for a model that is none."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._usage, self._declared = model, Usage(model), declared_inputs(model)
+        self._caches = cache_pairs(model)
+        inputs = [self._declared[name] for name in model.graph.inputs if name not in self._caches]
+        self._ids, self.logits = _ids_input(inputs), _logits_output(model, set(self._caches.values()))
+        if not self._caches and isinstance((self._ids.shape or ("",))[-1], int):
+            raise OrtdiffError(
+                f"--generate needs a cache, or a free length, and {self._ids.name!r} is {self._ids}; "
+                "export the model with its past key values"
+            )
+        prefix = "decoder_" if self._ids.name.startswith("decoder_") else ""
+        self._mask = next((item for item in inputs if re.fullmatch(f"{prefix}(attention|input)_mask", item.name)), None)
+        if self._mask and len(self._mask.shape or "..") != 2:
+            raise OrtdiffError(f"--generate extends a mask of two dimensions, and {self._mask.name!r} is {self._mask}")
+        whole = [item.name for item in inputs if item.dtype.kind in "iu" and item not in (self._ids, self._mask)]
+        self._counters = [name for name in whole if self._counts_tokens(name)]
+        self._positions = [name for name in whole if "position" in name and name not in self._counters]
+        self._types = [name for name in whole if name == f"{prefix}token_type_ids"]
+        self._flags = [item.name for item in inputs if item.dtype == bool and self._usage.picks_branch(item.name)]
+
+    def renewed(self, feeds: Feeds, is_first: bool) -> dict[str, str]:
+        """The outputs of this step that the next one reads, and as which inputs.
+
+        An encoder's keys and values are made once. After that, a merged decoder returns placeholders for them.
+        """
+        makes_all = is_first and not any(tensor(feeds[flag]).any() for flag in self._flags)
+        return {out: name for name, out in self._caches.items() if makes_all or not re.search("encoder|cross", name)}
+
+    def last_rows(self, logits: Array, feeds: Feeds) -> Array:
+        """For each text, the logits of its last token that is no padding."""
+        if logits.ndim < 3 or logits.shape[1] == 1 or not self._mask:
+            return np.array(logits if logits.ndim < 3 else logits[:, -1], ndmin=2)
+        mask, length = tensor(feeds[self._mask.name]), logits.shape[1]
+        window = mask[:, :length] if self._mask_is_fixed else mask[:, -length:]
+        return np.asarray(logits[np.arange(len(logits)), length - 1 - (window[:, ::-1] != 0).argmax(1)])
+
+    def after(self, feeds: Feeds, tokens: Array) -> dict[str, Value]:
+        """The next step's feeds, with the caches as they were."""
+        ids = tensor(feeds[self._ids.name])
+        new = {self._ids.name: tokens.reshape(*ids.shape[:-1], 1)}
+        new |= {name: tensor(feeds[name])[..., -1:] for name in self._types}
+        new |= {name: tensor(feeds[name]).max(-1, keepdims=True) + 1 for name in self._positions}
+        if not self._caches:
+            new = {name: np.concatenate([tensor(feeds[name]), value], -1) for name, value in new.items()}
+        for name in self._counters:
+            new[name] = tensor(feeds[name]) + (ids.shape[-1] if "past" in name else 1)
+        new |= {name: np.ones_like(feeds[name]) for name in self._flags}
+        if self._mask:
+            new[self._mask.name] = self._longer(tensor(feeds[self._mask.name]))
+        return {**feeds, **self.typed(new)}
+
+    def room(self, feeds: Feeds) -> int | None:
+        """How many steps the model's context holds from these feeds on, where that is known."""
+        fixed = [tensor(feeds[self._mask.name]).shape[-1]] if self._mask and self._mask_is_fixed else []
+        limit = min([*fixed, *self._stated_limits()], default=None)
+        return None if limit is None else max(1, limit - self.position(feeds))
+
+    def position(self, feeds: Feeds) -> int:
+        """Of the last token, counted from 0."""
+        if self._positions:
+            return int(tensor(feeds[self._positions[0]]).max())
+        if self._mask:
+            return int(np.count_nonzero(tensor(feeds[self._mask.name]), axis=-1).max()) - 1
+        totals = [name for name in self._counters if self._usage.feeds_attention(name, TOTAL_LENGTH)]
+        if totals:
+            return int(tensor(feeds[totals[0]]).max()) - 1
+        cached = [tensor(feeds[name]).shape[axis] for name, axis in self._growing().items()]
+        return int(max(cached, default=0) + tensor(feeds[self._ids.name]).shape[-1] - 1)
+
+    def far_steps(self, prompt: Feeds, second: Feeds) -> Iterator[dict[str, Value]]:
+        """Ways to a far position, the cheapest first: the text moved there, or its cache repeated up to there."""
+        limit = min([*self._stated_limits(), *filter(None, [context_length(self._model.path)])], default=None)
+        feeds = prompt if tensor(prompt[self._ids.name]).shape[-1] > 1 else second
+        shift = min(FAR_POSITION, limit - 1 if limit else FAR_POSITION) - self.position(feeds)
+        if self._positions and shift > 0:
+            yield {**feeds, **self.typed({name: tensor(feeds[name]) + shift for name in self._positions})}
+        growing, shift = self._growing(), FAR_LENGTH - self.position(second)
+        caches = {name: tensor(second[name]) for name in growing}
+        size = sum(cache.nbytes // max(1, cache.shape[growing[name]]) for name, cache in caches.items()) * FAR_LENGTH
+        if caches and limit and limit > FAR_LENGTH and shift > 0 and size <= _FAR_CACHE_BYTES:
+            new = {name: _repeated(cache, growing[name], shift) for name, cache in caches.items()}
+            new |= {name: tensor(second[name]) + shift for name in (*self._positions, *self._counters)}
+            if self._mask:
+                new[self._mask.name] = np.pad(tensor(second[self._mask.name]), [(0, 0), (shift, 0)], constant_values=1)
+            yield {**second, **self.typed(new)}
+
+    def typed(self, feeds: Feeds) -> dict[str, Value]:
+        return typed(feeds, self._declared)
+
+    @property
+    def _mask_is_fixed(self) -> bool:
+        return bool(self._mask and self._mask.shape and isinstance(self._mask.shape[-1], int))
+
+    def _longer(self, mask: Array) -> Array:
+        if not self._mask_is_fixed:
+            return np.pad(mask, [(0, 0), (0, 1)], constant_values=1)
+        return np.asarray((mask != 0) | (np.arange(mask.shape[1]) == (mask == 0).argmax(1)[:, None]))
+
+    def _counts_tokens(self, name: str) -> bool:
+        is_read = any(self._usage.feeds_attention(name, slot) for slot in (LAST_POSITIONS, TOTAL_LENGTH))
+        return is_read or bool(re.fullmatch("(past|total)_seq(uence)?_len(gth)?", name))
+
+    def _stated_limits(self) -> list[int]:
+        """The tables and fixed caches that a position must fit."""
+        limits = [self._usage.attention_capacity, *map(self._usage.position_limit, self._positions)]
+        return list(filter(None, limits))
+
+    def _growing(self) -> dict[str, int]:
+        """The caches that gain a token at each step, and along which axis."""
+        shapes = {name: self._declared[name].shape or () for name in self.renewed({}, is_first=False).values()}
+        return {name: -2 for name, shape in shapes.items() if len(shape) > 2 and isinstance(shape[-2], str)}
+
+
+def typed(feeds: Feeds, declared: Mapping[str, Declared]) -> dict[str, Value]:
+    """Those that the model takes, in its own types."""
+    return {
+        name: np.asarray(value, declared[name].dtype, order="C")
+        if isinstance(value, np.ndarray | np.generic)
+        else value
+        for name, value in feeds.items()
+        if name in declared
+    }
+
+
+def _repeated(cache: Array, axis: int, more: int) -> Array:
+    return cache.take(np.arange(-more, cache.shape[axis]), axis, mode="wrap")
+
+
+def _ids_input(inputs: list[Declared]) -> Declared:
+    named = [item for name in ("decoder_input_ids", "input_ids") for item in inputs if item.name == name]
+    likely = [
+        item
+        for item in inputs
+        if item.dtype.kind in "iu" and len(item.shape or ()) == 2 and not re.search("mask|position|type|len", item.name)
+    ]
+    if not named and len(likely) != 1:
+        takes = listed([f"{item.name!r} ({item})" for item in inputs]) or "no inputs"
+        raise OrtdiffError(f"--generate needs a decoder that takes tokens as 'input_ids', and the model takes {takes}")
+    return (named or likely)[0]
+
+
+def _logits_output(model: Model, caches: set[str]) -> str:
+    names = {model.own_names.get(name, name): name for name in model.graph.outputs if name not in caches}
+    found = [name for own, name in names.items() if "logit" in own.lower()] or (list(names.values()) if caches else [])
+    if not found:
+        raise OrtdiffError(
+            f"--generate needs a decoder that gives 'logits', and the model gives {listed([*map(repr, names)])}; "
+            "of an encoder and its decoder, name the decoder, such as decoder_model_merged.onnx"
+        )
+    return found[0]

@@ -1,0 +1,99 @@
+"""Why a step of a generation is wrong, though it is right alone: from the reference's cache, on a fresh session."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from ortdiff.errors import CannotRun, TargetFailed
+from ortdiff.judge import ops
+from ortdiff.judge.noise import CpuNoise
+from ortdiff.judge.outputs import Assessed, Standard
+from ortdiff.judge.tokens import StepStandard
+from ortdiff.model.graph import Array
+from ortdiff.model.inputs.stepping import Feeds
+from ortdiff.observe.decoding import NoisySide, ReferenceSide, Step, TargetSide
+from ortdiff.search.effects import Explained
+from ortdiff.search.floor import HOPELESS, MAX_DRAWS, steady_nodes
+from ortdiff.targets.base import Target
+
+_LONGEST_SEQUENCE = 8  # earlier steps; each is compared node by node, and holds a copy of the cache
+
+
+@dataclass(frozen=True)
+class History:
+    """Every experiment takes the steps again with the reference's tokens, so no cache is kept."""
+
+    prompt: Explained
+    reference: ReferenceSide
+    target_side: Callable[[bool], TargetSide]  # by whether it holds the cache
+    standard: StepStandard
+    tokens: Sequence[Array]
+    live: Sequence[Array]
+    target: Target
+
+    def feeds(self, step: int) -> Feeds:
+        return self._steps([step])[step].feeds
+
+    def measure_floor(self, step: int, seen: Assessed) -> None:
+        """Noise stays in the cache, so what it does to a step shows only if the earlier steps have it too."""
+        shipment, decoder, standard = self.reference.shipment, self.reference.decoder, self.standard
+        # Whether noise flips a quantiser is luck, so one quiet draw says little there.
+        is_chancy = any(
+            ops.quantises_inside(node) or re.search("QuantizeLinear", node.op)
+            for node in shipment.model.graph.all_nodes()
+        )
+        for draw in range(MAX_DRAWS):
+            is_hopeless = draw and not is_chancy and (seen.report.distance or 0) > HOPELESS * standard.floor()
+            if not standard.has_floor or standard.is_within_floor(seen) or is_hopeless:
+                return
+            self.prompt.run.ledger.requests.progress("measuring the floor", draw, MAX_DRAWS)
+            noisy = NoisySide(shipment, decoder, CpuNoise(shipment.line.cpu, steady_nodes(self.prompt.run), draw))
+            sides = zip(
+                self.live[: step + 1], self.reference.steps(self.tokens), noisy.steps(self.tokens), strict=False
+            )
+            with suppress(CannotRun):  # the noise sent an index out of range
+                for live, own, moved in sides:
+                    standard.add_floors([standard.assess(moved.rows[live], own.rows[live]).report])
+
+    def first_wrong_sequence(self, last: int) -> dict[int, Feeds]:
+        """The first step that spoils its logits or its cache on one session, after the fewest steps that it needs."""
+        with self.target_side(False) as side:
+            steps = enumerate(islice(self.reference.steps(self.tokens), last + 1))
+            wrong = next((number for number, step in steps if self._is_off(side, step, number)), None)
+        if wrong is None:
+            return {}
+        before = range(wrong)
+        choices = [(), before[-1:], before[:1], before[:2], before[-_LONGEST_SEQUENCE:]]
+        for earlier in dict.fromkeys(map(tuple, choices)):
+            sequence = self._steps([*earlier, wrong])
+            with self.target_side(False) as side:
+                if [self._is_off(side, step, number) for number, step in sequence.items()][-1]:
+                    return {number: step.feeds for number, step in sequence.items()}
+        return {}
+
+    def is_right_from_host(self, step: int) -> bool:
+        """Whether the step is right if the target's own cache goes through the host's memory in between."""
+        if not self.target.capabilities.is_runtime:
+            return False
+        with self.target_side(False) as side, suppress(TargetFailed):
+            actual, expected = next(islice(side.steps(self.tokens), step, None)), self._steps([step])[step]
+            if actual.rows.shape == expected.rows.shape:
+                return self.standard.is_close(actual.rows[self.live[step]], expected.rows[self.live[step]])
+        return False
+
+    def _steps(self, numbers: Collection[int]) -> dict[int, Step]:
+        steps = enumerate(islice(self.reference.steps(self.tokens), max(numbers) + 1))
+        return {number: step for number, step in steps if number in numbers}
+
+    def _is_off(self, side: TargetSide, step: Step, number: int) -> bool:
+        run, outputs = self.prompt.run, self.prompt.standard.outputs
+        try:
+            actual = side.step_like(step.feeds, is_first=number == 0).outputs
+        except TargetFailed:
+            return True
+        names = {name: own for name, own in run.shipment.names.items() if name in step.outputs and own in actual}
+        held = {name: replace(outputs[name], expected=step.outputs[name], ignored=None, ties=None) for name in names}
+        standard = Standard(held, self.prompt.standard.floors)
+        return bool(standard.assess({name: actual[own] for name, own in names.items()}).failing)

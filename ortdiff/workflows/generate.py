@@ -1,0 +1,127 @@
+"""`--generate`: compare the prompt as any run does, then decode, and compare the steps that go wrong."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ortdiff.errors import TargetFailed
+from ortdiff.findings import CAUSES
+from ortdiff.judge.compare import is_close
+from ortdiff.judge.wgsl import FLOAT16, FLOAT32
+from ortdiff.model.companions import find
+from ortdiff.model.graph import Value
+from ortdiff.model.inputs import Inputs, SpecialTokens, Tokenizer, encoder_beside
+from ortdiff.model.inputs.declared import declared_inputs
+from ortdiff.model.inputs.media import ENCODER_STATES
+from ortdiff.model.inputs.stepping import Decoder, Feeds, typed
+from ortdiff.model.load import load_model
+from ortdiff.observe.cases import Case
+from ortdiff.observe.run import Shipment, ship
+from ortdiff.results import Comparison, Generation
+from ortdiff.search.effects import Explained
+from ortdiff.search.generation import Plan, generate
+from ortdiff.search.summary import Checked
+from ortdiff.targets.base import Target
+from ortdiff.workflows.compare import Job, check, checking, concluded
+
+
+def run_generation(job: Job, inputs: Inputs) -> Comparison:
+    decoders = Decoder(job.model), Decoder(job.shipped_model)
+    with checking(job) as (parts, targets):
+        work = _Generating(job, decoders, parts, targets)
+        generations = [work.decode(number, feeds) for number, feeds in enumerate(inputs.encoder_sets)]
+    told = max(generations, key=lambda each: (each.is_wrong, each.first_difference is not None))
+    return replace(concluded(job, work.parts), generation=_with_texts(told, job.model.path), later_sets=work.labels)
+
+
+class _Generating:
+    """Of the default pair, the runtime decodes, since that is what users get."""
+
+    def __init__(
+        self, job: Job, decoders: tuple[Decoder, Decoder], parts: Sequence[Checked], targets: Sequence[Target]
+    ) -> None:
+        self._job, self._decoders, self._targets, self._target = job, decoders, targets, targets[-1]
+        self._place = len(targets) - 1
+        self._prompts = parts[self._place].sets or parts[0].sets
+        self.parts = list(parts)
+        self.labels: list[str] = []  # of the sets that were compared after the user's
+
+    def decode(self, number: int, encoder_feeds: Feeds) -> Generation:
+        job, prompt = self._job, self._prompts[number]
+        shipment, is_doomed = prompt.run.shipment, False
+        if encoder_feeds and ENCODER_STATES in shipment.feeds:
+            states, is_doomed = self._encode(encoder_feeds, prompt.run.reference.feeds[ENCODER_STATES])
+            shipment = replace(shipment, feeds={**shipment.feeds, **self._decoders[1].typed({ENCODER_STATES: states})})
+        end = SpecialTokens.beside(job.model.path).end
+        plan = Plan(prompt, shipment, self._decoders, job.options.generate or 1, end, is_doomed)
+        result = generate(plan, self._target, self._compare)
+        cases = [Case(replace(finding, input_set=number), (), ()) for finding in result.findings]
+        self._add(self._place, Checked(self.parts[self._place].target, cases=cases, notes=result.notes))
+        return replace(result.generation, input_set=number)
+
+    def _compare(self, sets: Mapping[str, Feeds]) -> Explained:
+        job = replace(self._job, input_sets=[self._decoders[0].typed(feeds) for feeds in sets.values()])
+        checked, first = check(job, self._target), self._label(*sets)
+        self._add(self._place, replace(checked, cases=_counted_from(first, checked.cases)))
+        if self._place and any(map(_is_harmful, checked.cases)):  # the table of nodes is that of our own kernels
+            own = check(job, self._targets[0])
+            self._add(0, replace(own, cases=_counted_from(first, own.cases)))
+        return checked.sets[-1]
+
+    def _encode(self, feeds: Feeds, expected: Value) -> tuple[Value, bool]:
+        """What the target's decoder reads, and whether its encoder is wrong."""
+        job, first = self._job, encoder_beside(self._job.model)
+        assert first
+        path = encoder_beside(job.shipped_model) or first
+        model = load_model(path)
+        names = {ENCODER_STATES: model.graph.outputs[0]}
+        (shipped,) = ship(
+            [Shipment(model, model.graph.nodes, typed(feeds, declared_inputs(model)), names)], self._target
+        )
+        states = expected if isinstance(shipped, TargetFailed) else shipped[ENCODER_STATES]
+        is_half = any(array.dtype == np.float16 for array in model.constants.values())
+        is_right = not isinstance(shipped, TargetFailed) and is_close(states, expected, FLOAT16 if is_half else FLOAT32)
+        if is_right and not is_half:  # in float16 the CPU's plain run may be as wrong as the target's
+            return states, False
+        models = (model, None) if path == first else (load_model(first), model)
+        own = Job(models[0], [feeds], replace(job.options, require=()), models[1], job.progress)
+        harmful = [case for case in check(own, self._target).cases if _is_harmful(case)]
+        if harmful:  # their nodes are not the decoder's
+            cases = [Case(case.finding, (), ()) for case in _counted_from(self._label(path.name), harmful)]
+            self._add(self._place, Checked(self.parts[self._place].target, cases=cases))
+        is_wrong = any(case.finding.kind == "output" for case in harmful)
+        return states if is_wrong or is_right else expected, is_wrong
+
+    def _label(self, *labels: str) -> int:
+        """The number of the first of these new sets."""
+        self.labels += labels
+        return len(self._job.input_sets) + len(self.labels) - len(labels)
+
+    def _add(self, place: int, more: Checked) -> None:
+        part = self.parts[place]
+        fields = {key: [*getattr(part, key), *getattr(more, key)] for key in ("sets", "cases", "assessments", "notes")}
+        self.parts[place] = Checked(more.target, **fields)
+
+
+def _is_harmful(case: Case) -> bool:
+    return case.finding.kind in (*CAUSES, "output") and not case.finding.harmless
+
+
+def _counted_from(first: int, cases: Sequence[Case]) -> list[Case]:
+    return [
+        case.changed(
+            input_set=None if case.finding.input_set is None else first + case.finding.input_set,
+            after_sets=tuple(first + number for number in case.finding.after_sets),
+        )
+        for case in cases
+    ]
+
+
+def _with_texts(generation: Generation, model: Path | None) -> Generation:
+    if find(model, "tokenizer.json") is None or not Tokenizer.is_installed():
+        return generation
+    decode = Tokenizer(model).decode
+    texts = [decode(ids) or decode(ids, skip_special=False) for ids in (generation.reference, generation.target)]
+    return replace(generation, reference_text=texts[0], target_text=texts[1])
