@@ -114,9 +114,8 @@ class FixReport(Report):
 def render(report: FixReport, width: int, view: terminal.View | None = None) -> list[Line]:
     view, repair = view or terminal.View(), report.repair
     limit = None if view.all else 2
-    word = "FIXED" if report.passed and repair.changes else summary.verdict_word(report)
-    lead = Segment(f"{word}  ", BOLD + (GREEN if report.passed else RED))
-    result = paragraph(_headline(report), width, BOLD, lead=lead)
+    lead = Segment(f"{verdict_word(report)}  ", BOLD + (GREEN if report.passed else RED))
+    result = paragraph(headline(report), width, BOLD, lead=lead)
     result += paragraph(summary.setup_parts(report)[1], width, DIM, lead=indent(len(lead.text)), limit=limit)
     for number, change in enumerate(repair.changes):
         result += [[]] * (not number) + paragraph(change.subject, width, BOLD, lead=_title("changed"), limit=limit)
@@ -126,8 +125,8 @@ def render(report: FixReport, width: int, view: terminal.View | None = None) -> 
     if repair.changes:
         result.append([])
         for title, side in (("before", repair.before), ("after", repair.after)):
-            result += paragraph("\n".join(_measures(side.outputs)), width, lead=_title(title))
-        result += paragraph(_cost(repair.before, repair.after), width, lead=_title("cost"))
+            result += paragraph("\n".join(measures(side.outputs)), width, lead=_title(title))
+        result += paragraph(cost(repair.before, repair.after), width, lead=_title("cost"))
     is_open = any(finding.fails or finding.kind == "hazard" for finding in report.findings)
     if is_open or view != terminal.View():
         own = replace(report, notes=report.notes[len(repair.changes) :])
@@ -145,7 +144,11 @@ def render(report: FixReport, width: int, view: terminal.View | None = None) -> 
     return result
 
 
-def _headline(report: FixReport) -> str:
+def verdict_word(report: FixReport) -> str:
+    return "FIXED" if report.passed and report.repair.changes else summary.verdict_word(report)
+
+
+def headline(report: FixReport) -> str:
     repair = report.repair
     if repair.changes:
         verdict = "passes" if report.passed else "still fails"
@@ -159,7 +162,7 @@ def _title(text: str) -> Segment:
     return Segment(f"{text:<{MARGIN}}", DIM)
 
 
-def _measures(outputs: Sequence[OutputReport]) -> list[str]:
+def measures(outputs: Sequence[OutputReport]) -> list[str]:
     rows: list[str] = []
     for output in sorted(outputs, key=lambda output: output.is_cache)[:OUTPUT_ROWS]:
         if rows and output.is_cache:
@@ -172,7 +175,7 @@ def _measures(outputs: Sequence[OutputReport]) -> list[str]:
     return rows or ["the model does not run"]
 
 
-def _cost(before: Side, after: Side) -> str:
+def cost(before: Side, after: Side) -> str:
     size = f"{_bytes(before.bytes)} → {_bytes(after.bytes)} ({after.bytes / before.bytes - 1:+.1%})"
     if after.seconds is None:
         return size
