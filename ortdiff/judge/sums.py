@@ -23,6 +23,8 @@ FINISHING_ULPS = 3.0
 
 _WORST = 16  # elements, by each of two rankings
 _SAMPLE = 64  # with these, the deviation of a common factor is an eighth of one element's
+_LONG_SUM, _MOST_THINNING = 4096, 8  # for longer sums, fewer elements are taken
+_COMPARED_ROUNDINGS = 256  # tell how alike two sums err, to a sixteenth
 
 
 @dataclass(frozen=True)
@@ -58,11 +60,12 @@ def check_sums(
     error[~np.isfinite(got)] = np.inf
     error[~np.isfinite(replayed) | (error <= slack.reshape(-1))] = 0
     score = error / _local_scale(cpu, channel_axis).reshape(-1)
-    sample = np.random.default_rng(0).choice(got.size, min(got.size, _SAMPLE), replace=False)
-    finite = np.where(np.isfinite(got), score, 0) if np.isinf(error.max()) else error
-    chosen = np.union1d(sample, np.union1d(_largest(score), _largest(finite)))
-    chosen = chosen[np.isfinite(replayed[chosen])]
     try:
+        thinning = max(1, min(_MOST_THINNING, pick(np.zeros(1, np.int64)).values.size // _LONG_SUM))
+        sample = np.random.default_rng(0).choice(got.size, min(got.size, _SAMPLE // thinning), replace=False)
+        rankings = score, np.where(np.isfinite(got), score, 0) if np.isinf(error.max()) else error
+        chosen = np.unique(np.concatenate([sample, *(_largest(each, _WORST // thinning) for each in rankings)]))
+        chosen = chosen[np.isfinite(replayed[chosen])]
         terms = pick(chosen)
     except (ValueError, IndexError):  # a variant of the op that the terms do not cover
         return None
@@ -118,9 +121,10 @@ class _Envelope:
         self._low, self._high = np.min(self._results, 0), np.max(self._results, 0)
         self._deviation = np.sqrt(self._variance) + 1e-300
         if self._likeness is None:
-            rows = np.nan_to_num(summed.roundings.astype(np.float64))
+            rows = summed.roundings[:, :: summed.roundings.shape[1] // _COMPARED_ROUNDINGS or 1]
+            rows = np.nan_to_num(rows.astype(np.float64))
             rows /= np.linalg.norm(rows, axis=1, keepdims=True) + 1e-300
-            self._likeness = rows @ rows.T
+            self._likeness = np.einsum("ik,jk->ij", rows, rows)  # a product this small is slow on BLAS's threads
             np.fill_diagonal(self._likeness, 1)
 
     def outside(self) -> Array:
@@ -162,9 +166,9 @@ class _Envelope:
         return np.asarray(np.maximum(beyond - self._slack - self._lean, 0))
 
 
-def _largest(scores: Array) -> Array:
+def _largest(scores: Array, count: int) -> Array:
     """The largest of each of a few stretches: nearly the overall largest, for a fraction of the cost."""
-    length = -(-scores.size // _WORST)
+    length = -(-scores.size // count)
     return np.array([start + scores[start : start + length].argmax() for start in range(0, scores.size, length)])
 
 
