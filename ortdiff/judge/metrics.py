@@ -27,7 +27,7 @@ class Figures:
 
 def identical(first: Array, second: Array) -> bool:
     """Bit for bit, so that one can stand in for the other."""
-    if first is second or first.size == second.size == 0:
+    if first is second:
         return True
     if first.shape != second.shape or first.dtype != second.dtype:
         return False

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ortdiff.evidence import Beyond, Elements, Loss, LossySum, Unfit
+from ortdiff.evidence import Beyond, Elements, Loss, LossySum, Overflow, Unfit
 from ortdiff.judge import ops
 from ortdiff.judge.freedom import out_of_range
-from ortdiff.judge.metrics import largest_finite
+from ortdiff.judge.metrics import differences, largest_finite
 from ortdiff.judge.observation import Charge, Cpu, charge, charge_elements, where
 from ortdiff.judge.scale import scale_of
 from ortdiff.judge.softmax import axes_of, exponentials
@@ -38,6 +38,7 @@ class Sight:
     inputs: Sequence[Array]
     outputs: Sequence[Array]
     precision: Precision  # in which the target computes it
+    gives_half: bool
     feeds_divisor: bool
     cpu: Cpu
 
@@ -83,6 +84,20 @@ def _undefined_cast(sight: Sight) -> Charge | None:
     if mask is None or not mask.any():
         return None
     return charge_elements("hazard/cast-range", [sight.node], Elements(where(mask)), "clip", mask)
+
+
+def _near_overflow(sight: Sight) -> Charge | None:
+    """The target may have been spared: by a little, by a CPU's float32, or by an earlier error."""
+    result = sight.outputs[0]
+    if not sight.gives_half or ops.is_exact(sight.node) or not result.size:
+        return None
+    if not (result.max() > _HEADROOM * FLOAT16.largest or result.min() < -FLOAT16.largest / _HEADROOM):  # or a mask
+        return None
+    lost = np.isfinite(result) & (np.abs(result) > _HEADROOM * FLOAT16.largest)
+    if not lost.any():
+        return None
+    evidence = Overflow(where(lost), float(np.abs(result[lost]).max()))
+    return charge("hazard/overflow", [sight.node], evidence, "float32", size=1.0)
 
 
 def _accumulator(sight: Sight) -> Charge | None:
@@ -193,11 +208,15 @@ def _wide_integers(sight: Sight) -> Charge | None:
     def low_word(value: Array) -> Array:
         return value.astype(np.int32).astype(np.int64) if value.dtype == np.int64 else value
 
-    if all(np.array_equal(output, low_word(output)) for output in sight.outputs) and node.op not in ("Div", "Mod"):
-        cut = [low_word(value) if any(value is d for d in data) else value for value in sight.inputs]
-        if all(map(np.array_equal, map(low_word, sight.cpu.evaluate(node, cut)), sight.outputs)):
-            return None
-    return charge("hazard/int64", [node], Beyond(node.op, peak, limit), "small-integers", size=1.0)
+    result = sight.outputs[0]
+    changed = result != low_word(result)
+    cut = [low_word(value) if any(value is each for each in data) else value for value in sight.inputs]
+    if node.op not in ("Div", "Mod") or cut[1].all():
+        changed = changed | (differences(low_word(sight.cpu.evaluate(node, cut)[0]), result) != 0)
+    if not changed.any():
+        return None
+    evidence = Beyond(node.op, peak, limit)
+    return charge("hazard/int64", [node], evidence, "small-integers", size=1.0, wrong=np.asarray(changed))
 
 
 def _half_indices(sight: Sight) -> Charge | None:
@@ -240,6 +259,7 @@ def _limits(sight: Sight) -> Charge | None:
 _PREDICTIONS: tuple[Callable[[Sight], Charge | None], ...] = (
     _large_angle,
     _undefined_cast,
+    _near_overflow,
     _accumulator,
     _one_pass_variance,
     _flushing,

@@ -12,7 +12,7 @@ from ortdiff.judge.observation import Charge, Cpu, Observation, Ruling, charge, 
 from ortdiff.judge.predictions import Sight, predict, unfit_for_float16
 from ortdiff.judge.stretch import judge_stretch
 from ortdiff.judge.trail import Trail
-from ortdiff.judge.wgsl import FLOAT32, is_float, precision_of
+from ortdiff.judge.wgsl import FLOAT16, FLOAT32, is_float, precision_of
 
 
 def judge(observation: Observation, cpu: Cpu) -> Ruling:
@@ -77,7 +77,8 @@ def _foreseen(observation: Observation, trail: Trail, cpu: Cpu) -> Iterator[Char
         return
     precision = precision_of(*(actual.get(name) for name in (*node.inputs[:1], *node.writes)))
     outputs = operands(node.outputs, trail.values)
-    sight = Sight(node, trail.inputs(node), outputs, precision, observation.history.feeds_divisor, cpu)
+    gives_half = precision_of(actual.get(node.writes[0])) is FLOAT16
+    sight = Sight(node, trail.inputs(node), outputs, precision, gives_half, observation.history.feeds_divisor, cpu)
     if not observation.history.is_bookkeeping:
         yield from predict(sight)
     if observation.lists_unfit and (unfit := unfit_for_float16(sight)):

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ortdiff.findings import Finding
+from ortdiff.findings import CAUSES, Cause, Finding
 from ortdiff.judge.observation import Charge
 from ortdiff.model.graph import Array, Node, Value
 
 # These have one cause whatever the op.
-_ANY_OP = {"hazard/binding-size", "hazard/float16-unfit", "hazard/int64", "precision/overflow"}
+_ANY_OP = {"hazard/binding-size", "hazard/float16-unfit", "hazard/int64", "hazard/overflow", "precision/overflow"}
 
 
 @dataclass(frozen=True)
@@ -74,3 +74,22 @@ def by_cause(cases: Iterable[Case]) -> list[Case]:
 
 def _size(case: Case) -> float:
     return case.finding.size or 0.0
+
+
+def with_hazards_come_true(cases: Sequence[Case]) -> list[Case]:
+    """Such a hazard is the cause of a fault, or the same as a `precision` finding, whose twins it adds."""
+    hazards = [case for case in cases if case.finding.kind == "hazard" and not case.finding.elements]
+    hazards = [case for case in hazards if case.finding.rule != "hazard/float16-unfit"]
+    struck = {node for case in cases if case.finding.kind in CAUSES for node in case.accused}
+    absorbed, result = [case for case in hazards if struck.issuperset(case.accused)], []
+    for case in cases:
+        finding = case.finding
+        if finding.kind == "fault" and (met := [h.finding for h in hazards if set(h.accused) & set(case.accused)]):
+            case = case.changed(remarks=tuple(Cause(each.rule, each.evidence) for each in met), fix=met[0].fix)
+        for twin in hazards:
+            if twin.changed(rule=twin.finding.rule.replace("hazard/", "precision/")).cause == case.cause:
+                absorbed.append(twin)
+                nodes = tuple(sorted({*case.nodes, *twin.nodes}, key=lambda node: node.index))
+                case = replace(case, nodes=nodes).changed(nodes=tuple(node.name for node in nodes), count=len(nodes))
+        result.append(case)
+    return [case for case in result if not any(case is hazard for hazard in absorbed)]

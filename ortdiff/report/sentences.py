@@ -70,6 +70,8 @@ def _describe(rule: str, seen: Evidence) -> str:
             return f"the runtime refuses to load the file, so ortdiff compared an adapted copy: {seen.error}"
         case facts.ChangedRandom():
             return f"the second model draws from {seen.got}, and the first from {seen.expected}"
+        case facts.Overflow() if rule == "hazard/overflow":
+            return f"its values reach {figure(seen.peak)} in {how_many(seen.where)}, and {_FLOAT16_END}"
         case facts.Overflow():
             text = f"overflows float16: values reach {figure(seen.peak)}, beyond 65,504, in {how_many(seen.where)}"
             return text + "\nthis looks like a score plus a mask of -65,504; a mask of -1e4 leaves room" * seen.is_mask

@@ -15,6 +15,7 @@ from ortdiff.text import role
 
 MAX_RUNS = 24
 SMALLEST_SHARE = 0.02  # rounding moves a share by about this much
+_SMALLEST_SOUGHT = 0.05
 _ROUNDED_ONCE = ops.CASTING | {"Add", "Sub", "Mul"}  # the exact result, rounded to its type, is what they give anyway
 
 Unit = tuple[Node, ...]  # a node, or the nodes that a runtime fuses into one kernel
@@ -35,31 +36,39 @@ def search_budget(
 ) -> list[Costed]:
     """The largest first. The `known` groups are those of findings, which have been measured already."""
     taken, runs = {node for group in known for node in group.nodes}, 0
-    units = [unit for unit in _units(run) if taken.isdisjoint(unit)]
 
-    def measured(group: list[Unit]) -> Costed:
+    def measured(groups: list[list[Unit]], whole: float) -> list[tuple[Costed, list[Unit]]]:
+        """Until what is left of the `whole` variance could make no share worth telling."""
         nonlocal runs
-        run.ledger.requests.progress("ranking the causes", runs := runs + 1, MAX_RUNS)
-        nodes = tuple(node for unit in group for node in unit)
-        return Costed(nodes, share_of(nodes) or 0.0)
+        found = []
+        for group in groups:
+            if whole < _variance(_SMALLEST_SOUGHT) and found:
+                break
+            run.ledger.requests.progress("ranking the causes", runs := runs + 1, MAX_RUNS)
+            nodes = tuple(node for unit in group for node in unit)
+            found.append((Costed(nodes, share_of(nodes) or 0.0), group))
+            whole -= _variance(found[-1][0].share)
+        return sorted(found, key=lambda pair: -pair[0].share)
 
+    units = [unit for unit in _units(run) if taken.isdisjoint(unit)]
     by_op = _grouped(units, lambda unit: tuple(node.op for node in unit), run)[: MAX_RUNS // 2]
     found = list(known)
-    for whole, group in sorted(((measured(group), group) for group in by_op), key=lambda pair: -pair[0].share):
-        roles = _grouped(group, lambda unit: role(unit[0].name), run)
-        best = max((costed.share for costed in found), default=0.0)
-        if len(roles) == 1 or whole.share <= max(best, SMALLEST_SHARE) or runs + 2 > MAX_RUNS:
+    for whole, group in measured(by_op, 1 - sum(_variance(costed.share) for costed in known)):
+        roles, room = _grouped(group, lambda unit: role(unit[0].name), run), MAX_RUNS - runs
+        if len(roles) == 1 or room < 2 or whole.share <= max([SMALLEST_SHARE, *(costed.share for costed in found)]):
             found.append(whole)
             continue
-        room = MAX_RUNS - runs
         if len(roles) > room:  # the slightest roles go together
             roles[room - 1 :] = [[unit for rest in roles[room - 1 :] for unit in rest]]
-        parts = [measured(part) for part in roles]
-        # Errors add in squares, so many equal parts each show far less than their due.
-        found += (
-            parts if max(part.share for part in parts) >= whole.share / len(parts) / 4 + SMALLEST_SHARE else [whole]
-        )
+        parts = [part for part, _ in measured(roles, _variance(whole.share))]
+        # Where the error is spread evenly over many roles, the op as a whole says more.
+        found += parts if _variance(parts[0].share) >= _variance(whole.share) / 4 else [whole]
     return sorted((costed for costed in found if costed.share >= SMALLEST_SHARE), key=lambda costed: -costed.share)
+
+
+def _variance(share: float) -> float:
+    """Independent errors add in squares: this is the group's part of the squared error."""
+    return 1 - (1 - share) ** 2
 
 
 def _units(run: Run) -> list[Unit]:

@@ -7,14 +7,14 @@ from functools import cached_property
 
 from ortdiff.errors import CannotRun, TargetFailed
 from ortdiff.evidence import Rounding, Spoiled, TargetError, Unstable
-from ortdiff.findings import CAUSES, DEFECTS, Cause, Finding, Fix
+from ortdiff.findings import CAUSES, DEFECTS, Finding, Fix
 from ortdiff.judge.allowance import longest_sum
 from ortdiff.judge.compare import error_between
 from ortdiff.judge.observation import operands
 from ortdiff.judge.outputs import Assessment, Standard
 from ortdiff.judge.wgsl import FLOAT16, WHOLE_IN_FLOAT16
 from ortdiff.model.graph import Node
-from ortdiff.observe.cases import Case
+from ortdiff.observe.cases import Case, with_hazards_come_true
 from ortdiff.observe.failures import brief
 from ortdiff.observe.run import Outputs, Run, Shipment
 from ortdiff.results import severity
@@ -50,7 +50,9 @@ def explain(run: Run, shipped: Outputs | TargetFailed, target: Target, earlier: 
 class _Explanation:
     def __init__(self, run: Run, shipped: Outputs | TargetFailed, target: Target, earlier: Sequence[Shipment]) -> None:
         self._run, self._shipped, self._target, self._earlier = run, shipped, target, earlier
-        self._hybrid, self._standard = Hybrid(run, target), run.standard
+        # What a defect leaves in a shader cache or a buffer must not reach the next experiment.
+        self._hybrid = Hybrid(run, target, afresh=any(case.finding.kind == "fault" for case in run.ledger.cases))
+        self._standard = run.standard
         self._assessment = None if isinstance(shipped, TargetFailed) else run.standard.assess(shipped)
         self._telling = self._assessment.telling if self._assessment else list(run.standard.outputs)
         self._error = self._assessment.error(self._telling) if self._assessment else math.inf
@@ -61,17 +63,17 @@ class _Explanation:
         return self._assessment is None or bool(self._assessment.failing)
 
     def explained(self) -> Explained:
-        cases = _with_causes(self._run.ledger.cases)
+        cases = with_hazards_come_true(self._run.ledger.cases)
         cases = [
             self._weighed(case)
             for case in cases
-            if not (case.finding.kind == "hazard" and is_discarded(case, self._run))
+            if not (case.finding.kind in ("hazard", "reference") and is_discarded(case, self._run))
         ]
         cases += self._hidden(cases)
         harmful = [case for case in cases if case.finding.kind in CAUSES and not case.finding.harmless]
-        measured = {id(case): self._with_effect(case) for case in harmful[:_MAX_MEASURED]}
-        cases, harmful = ([measured.get(id(case), case) for case in some] for some in (cases, harmful))
-        share = self._joint_effect(harmful) if self._is_spoiled else None
+        measured, share = self._with_effects(harmful)
+        cases = [next((new for old, new in zip(harmful, measured, strict=True) if old is case), case) for case in cases]
+        harmful = measured
 
         if self._is_spoiled and (share or 0) < MOST and not isinstance(self._shipped, TargetFailed):
             cases += self._unstable(self._shipped, cases)
@@ -139,10 +141,20 @@ class _Explanation:
         self._starts = localiser.drift_starts
         return localiser.explain_outputs(shipped)
 
-    def _with_effect(self, case: Case) -> Case:
-        if case.finding.after_sets:  # the set was run alone, and was right
-            return case.changed(effect=1.0)
-        return case.changed(effect=self._share(case.nodes, _fits([case])))
+    def _with_effects(self, cases: Sequence[Case]) -> tuple[list[Case], float | None]:
+        """Each one's share of the error, and that of all together."""
+        self._hybrid = replace(self._hybrid, afresh=any(case.finding.kind == "fault" for case in cases))
+        first, rest = cases[:_MAX_MEASURED], cases[_MAX_MEASURED:]
+        # A set that is wrong only after others was run alone, and was right.
+        effects = [1.0 if case.finding.after_sets else self._share(case.nodes, _fits([case])) for case in first]
+        measured = [*(case.changed(effect=effect) for case, effect in zip(first, effects, strict=True)), *rest]
+        joint = self._joint_effect(measured) if self._is_spoiled else None
+        if joint and joint - sum(filter(None, effects)) > MOST:  # each hides the others, so each is tried without them
+            for place, case in enumerate(first):
+                others = [other for other in cases if other is not case]
+                without = self._share([node for other in others for node in other.nodes], _fits(others)) or 0.0
+                measured[place] = case.changed(effect=max(effects[place] or 0.0, joint - without))
+        return measured, joint
 
     def _joint_effect(self, cases: Sequence[Case]) -> float | None:
         best = max((case.finding.effect for case in cases if case.finding.effect is not None), default=None)
@@ -251,21 +263,6 @@ class _Explanation:
         except (TargetFailed, CannotRun):
             stays = True
         return replace(spoiled, bypasses_waivers=stays)
-
-
-def _with_causes(cases: Sequence[Case]) -> list[Case]:
-    """A hazard that came true is no longer one: it is the cause of a fault, or a `precision` finding says the same."""
-    foreseen = [case for case in cases if case.finding.kind == "hazard" and not case.finding.elements]
-    foreseen = [case for case in foreseen if case.finding.rule != "hazard/float16-unfit"]
-    struck = {node for case in cases if case.finding.kind in CAUSES for node in case.accused}
-    result = []
-    for case in cases:
-        hazards = [other.finding for other in foreseen if not set(other.accused).isdisjoint(case.accused)]
-        if hazards and case.finding.kind == "fault":
-            result.append(case.changed(remarks=tuple(Cause(h.rule, h.evidence) for h in hazards), fix=hazards[0].fix))
-        elif not (hazards and struck.issuperset(case.accused) and case.finding.kind == "hazard"):
-            result.append(case)
-    return result
 
 
 def _fits(cases: Sequence[Case]) -> float:

@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from ortdiff.errors import OrtdiffError
+from ortdiff.findings import DEFECTS
 from ortdiff.judge.compare import as_one_tensor, wrong_form
 from ortdiff.judge.metrics import identical
 from ortdiff.judge.observation import operands
@@ -21,12 +22,13 @@ _WILD = 1e15  # beyond any additive mask short of an infinity, and its square is
 
 
 def is_discarded(case: Case, run: Run) -> bool:
-    """A hazard is followed only a little way, so that a run that passes pays next to nothing."""
+    """What is no defect is followed only a little way, so that a run that passes pays next to nothing."""
     line = run.reference.line
     if case.wrong is None or not all(name in line.producers for name in case.wrong):
         return False
-    after = _descendants(run, list(case.wrong), _NEARBY * len(case.wrong) if case.finding.kind == "hazard" else None)
-    if case.finding.kind == "hazard" and _DISCARDING.isdisjoint(node.op for node in after):
+    is_defect = case.finding.kind in DEFECTS
+    after = _descendants(run, list(case.wrong), None if is_defect else _NEARBY * len(case.wrong))
+    if not is_defect and _DISCARDING.isdisjoint(node.op for node in after):
         return False
     nodes = line.leading_to([*case.wrong, *(name for node in after for name in node.writes)])
     with suppress(OrtdiffError):  # a wild index or size

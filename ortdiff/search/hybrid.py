@@ -25,6 +25,7 @@ class Hybrid:
 
     run: Run
     target: Target
+    afresh: bool = False  # reset the target before each run, which costs it its compiled shaders
 
     def with_exact(self, nodes: Collection[Node], fits: float = FLOAT16.largest) -> Outputs:
         """As shipped. A float16 tensor that comes out larger than `fits` stays exact, and so do its readers."""
@@ -44,8 +45,12 @@ class Hybrid:
         rest = line.leading_to([name for name in outputs if name not in written], written)
         given = line.compute([name for name in free_names(rest, outputs) if name in written])
         feeds = {**line.feeds, **{name: self._for_target(name, value) for name, value in given.items()}}
-        self.target.reset()
+        self._prepare()
         return run_on_target(line.model, self.target, rest, feeds, outputs)
+
+    def _prepare(self) -> None:
+        if self.afresh:
+            self.target.reset()
 
     def _execute(self, is_exact: Callable[[Sequence[Node]], bool], fits: float | None, optimised: bool) -> Outputs:
         shipment, wanted = self.run.shipment, list(self.run.shipment.names.values())
@@ -59,7 +64,7 @@ class Hybrid:
             passes_on = node.op in ops.VIEWS | ops.CASTING and not computed.isdisjoint(node.inputs[:1])
             return not (node in exact or (fits is not None and (passes_on or not wide.isdisjoint(node.reads))))
 
-        self.target.reset()
+        self._prepare()
         done = 0
         for position, node in enumerate(scheduled(nodes, [values], wanted)):
             if position < done:

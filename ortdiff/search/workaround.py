@@ -101,5 +101,5 @@ def _error(assessments: Assessments) -> float:
 def _atol(assessments: Assessments) -> float | None:
     if None in assessments:
         return None
-    worst = max((out.report for each in assessments if each for out in each.outputs.values()), key=severity)
+    worst = max((each.outputs[name].report for each in assessments if each for name in each.telling), key=severity)
     return math.inf if severity(worst) == math.inf else worst.atol or 0.0

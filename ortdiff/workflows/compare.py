@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from ortdiff.errors import OrtdiffError, TargetFailed
+from ortdiff.errors import CannotRun, OrtdiffError, TargetFailed
 from ortdiff.evidence import Refused
 from ortdiff.findings import CAUSES, DEFECTS, Finding, Fix
 from ortdiff.gate.options import Options
@@ -131,8 +131,8 @@ def _check_both(job: Job, settings: TargetSettings, stack: ExitStack) -> tuple[l
     try:
         if runtime:
             return [own, _check_beside(job, runtime, own.sets, early)], [own_target, runtime]
-    except OrtdiffError as error:
-        if is_for_runtime:
+    except OrtdiffError as error:  # such as an adapter that it rejects, or one without float16
+        if is_for_runtime or isinstance(error, CannotRun):
             raise
         problem = str(error)
     return [own, Checked(TargetReport(RUNTIME, problem, None))], [own_target]
