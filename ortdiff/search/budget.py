@@ -40,7 +40,7 @@ def search_budget(
     def measured(groups: list[list[Unit]], whole: float) -> list[tuple[Costed, list[Unit]]]:
         """Until what is left of the `whole` variance could make no share worth telling."""
         nonlocal runs
-        found = []
+        found: list[tuple[Costed, list[Unit]]] = []
         for group in groups:
             if whole < _variance(_SMALLEST_SOUGHT) and found:
                 break

@@ -80,8 +80,15 @@ class Sum:
 
     @cached_property
     def operands(self):
-        x = data(self.kind, (self.rows if self.op in ("MatMul", "Conv") else self.rows**2, self.length), self.dtype, self.seed)
-        return x * self.dtype(8 if self.op == "Softmax" else 1), data(self.kind, (self.rows, self.length), self.dtype, self.seed + 1)
+        x = data(
+            self.kind,
+            (self.rows if self.op in ("MatMul", "Conv") else self.rows**2, self.length),
+            self.dtype,
+            self.seed,
+        )
+        return x * self.dtype(8 if self.op == "Softmax" else 1), data(
+            self.kind, (self.rows, self.length), self.dtype, self.seed + 1
+        )
 
     @cached_property
     def trial(self):
@@ -156,7 +163,11 @@ def _table():
     _row("Add, Mul, Div", "", lambda t, s: Trial("Div", normal(t, s), 3 + normal(t, s + 1) / t(4)))
     for op in ("Exp", "Tanh", "Erf"):
         _row(op, "", lambda t, s, op=op: Trial(op, normal(t, s)))
-    _row("LayerNormalization", "1,024", lambda t, s: Trial("LayerNormalization", normal(t, s, (8, 1024)), np.ones(1024, t)))
+    _row(
+        "LayerNormalization",
+        "1,024",
+        lambda t, s: Trial("LayerNormalization", normal(t, s, (8, 1024)), np.ones(1024, t)),
+    )
     for op, kind in (("MatMul", "zero-mean"), ("ReduceMean", "one-sided"), ("Softmax", "zero-mean")):
         for length in (8, 128, 1024, 8192, 65536):
             _row(f"{op}, {kind}", f"{length:,}", lambda t, s, a=(op, length, kind): Sum(*a, t, s).trial)
