@@ -91,10 +91,12 @@ def _near_overflow(sight: Sight) -> Charge | None:
     result = sight.outputs[0]
     if not sight.gives_half or ops.is_exact(sight.node) or not result.size:
         return None
-    if not (result.max() > _HEADROOM * FLOAT16.largest or result.min() < -FLOAT16.largest / _HEADROOM):  # or a mask
+    limit = _HEADROOM * FLOAT16.largest
+    # A mask is made of the lowest value, or of a 0 or 1 times that, on purpose.
+    is_mask = result.min() < -limit and any(value.size and largest_finite(value) > limit for value in sight.inputs)
+    if not (result.max() > limit or (result.min() < -limit and not is_mask)):
         return None
-    lost = np.isfinite(result) & (np.abs(result) > _HEADROOM * FLOAT16.largest)
-    if not lost.any():
+    if not (lost := np.isfinite(result) & (np.abs(result) > limit)).any():
         return None
     evidence = Overflow(where(lost), float(np.abs(result[lost]).max()))
     return charge("hazard/overflow", [sight.node], evidence, "float32", size=1.0)
