@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -9,7 +10,8 @@ import onnx
 from ortdiff.errors import OrtdiffError
 from ortdiff.model.graph import Model, Value
 from ortdiff.model.piece import Piece
-from ortdiff.targets.session_options import DIMENSIONS
+from ortdiff.targets.base import TargetSettings
+from ortdiff.targets.session_options import CAPTURE, DIMENSIONS
 from ortdiff.text import closest
 
 FORCE_CPU = "forceCpuNodeNames"
@@ -52,3 +54,14 @@ def check_sizes(sizes: Mapping[str, int], piece: Piece, feeds: Mapping[str, Valu
 def _named_axes(declared: onnx.ValueInfoProto | None) -> Iterator[tuple[int, str]]:
     dims = declared.type.tensor_type.shape.dim if declared else ()
     return ((axis, dim.dim_param) for axis, dim in enumerate(dims) if dim.dim_param)
+
+
+def without_names_of_model(settings: TargetSettings) -> TargetSettings:
+    """For another model than the one that they were given for, which has other nodes, dimensions and control flow."""
+
+    def general(options: Mapping[str, str]) -> dict[str, str]:
+        return {key: text for key, text in options.items() if not key.startswith((FORCE_CPU, DIMENSIONS, CAPTURE))}
+
+    return replace(
+        settings, provider_options=general(settings.provider_options), session_options=general(settings.session_options)
+    )

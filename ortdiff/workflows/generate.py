@@ -4,34 +4,29 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from ortdiff.errors import TargetFailed
 from ortdiff.findings import CAUSES
-from ortdiff.judge.compare import is_close
-from ortdiff.judge.wgsl import FLOAT16, FLOAT32
 from ortdiff.model.companions import find
 from ortdiff.model.graph import Value
-from ortdiff.model.inputs import Inputs, SpecialTokens, Tokenizer, encoder_beside
-from ortdiff.model.inputs.declared import declared_inputs
+from ortdiff.model.inputs import Inputs, SpecialTokens, Tokenizer
 from ortdiff.model.inputs.media import ENCODER_STATES
-from ortdiff.model.inputs.stepping import Decoder, Feeds, typed
-from ortdiff.model.load import load_model
+from ortdiff.model.inputs.stepping import Decoder, Feeds
 from ortdiff.observe.cases import Case
-from ortdiff.observe.run import Shipment, ship
 from ortdiff.results import Comparison, Generation
 from ortdiff.search.effects import Explained
 from ortdiff.search.generation import Plan, generate
 from ortdiff.search.summary import Checked
 from ortdiff.targets.base import Target
 from ortdiff.workflows.compare import Job, check, checking, concluded
+from ortdiff.workflows.generate_encoder import Encoder
 
 
 def run_generation(job: Job, inputs: Inputs) -> Comparison:
-    decoders = Decoder(job.model), Decoder(job.shipped_model)
+    decoders, encoder = (Decoder(job.model), Decoder(job.shipped_model)), Encoder.of(job)
+    if encoder:
+        job = replace(job, input_sets=list(map(encoder.exact, job.input_sets, inputs.encoder_sets)))
     with checking(job) as (parts, targets):
         work = _Generating(job, decoders, parts, targets)
-        generations = [work.decode(number, feeds) for number, feeds in enumerate(inputs.encoder_sets)]
+        generations = [work.decode(number, encoder, feeds) for number, feeds in enumerate(inputs.encoder_sets)]
     told = max(generations, key=lambda each: (each.is_wrong, each.first_difference is not None))
     return replace(concluded(job, work.parts), generation=_with_texts(told, job.model.path), later_sets=work.labels)
 
@@ -48,11 +43,11 @@ class _Generating:
         self.parts = list(parts)
         self.labels: list[str] = []  # of the sets that were compared after the user's
 
-    def decode(self, number: int, encoder_feeds: Feeds) -> Generation:
+    def decode(self, number: int, encoder: Encoder | None, encoder_feeds: Feeds) -> Generation:
         job, prompt = self._job, self._prompts[number]
         shipment, is_doomed = prompt.run.shipment, False
-        if encoder_feeds and ENCODER_STATES in shipment.feeds:
-            states, is_doomed = self._encode(encoder_feeds, prompt.run.reference.feeds[ENCODER_STATES])
+        if encoder and encoder_feeds:
+            states, is_doomed = self._encode(encoder, encoder_feeds, prompt.run.reference.feeds[ENCODER_STATES])
             shipment = replace(shipment, feeds={**shipment.feeds, **self._decoders[1].typed({ENCODER_STATES: states})})
         end = SpecialTokens.beside(job.model.path).end
         plan = Plan(prompt, shipment, self._decoders, job.options.generate or 1, end, is_doomed)
@@ -70,29 +65,14 @@ class _Generating:
             self._add(0, replace(own, cases=_counted_from(first, own.cases)))
         return checked.sets[-1]
 
-    def _encode(self, feeds: Feeds, expected: Value) -> tuple[Value, bool]:
-        """What the target's decoder reads, and whether its encoder is wrong."""
-        job, first = self._job, encoder_beside(self._job.model)
-        assert first
-        path = encoder_beside(job.shipped_model) or first
-        model = load_model(path)
-        names = {ENCODER_STATES: model.graph.outputs[0]}
-        (shipped,) = ship(
-            [Shipment(model, model.graph.nodes, typed(feeds, declared_inputs(model)), names)], self._target
-        )
-        states = expected if isinstance(shipped, TargetFailed) else shipped[ENCODER_STATES]
-        is_half = any(array.dtype == np.float16 for array in model.constants.values())
-        is_right = not isinstance(shipped, TargetFailed) and is_close(states, expected, FLOAT16 if is_half else FLOAT32)
-        if is_right and not is_half:  # in float16 the CPU's plain run may be as wrong as the target's
-            return states, False
-        models = (model, None) if path == first else (load_model(first), model)
-        own = Job(models[0], [feeds], replace(job.options, require=()), models[1], job.progress)
-        harmful = [case for case in check(own, self._target).cases if _is_harmful(case)]
-        if harmful:  # their nodes are not the decoder's
-            cases = [Case(case.finding, (), ()) for case in _counted_from(self._label(path.name), harmful)]
+    def _encode(self, encoder: Encoder, feeds: Feeds, expected: Value) -> tuple[Value, bool]:
+        """What the target's decoder reads, and whether that is wrong."""
+        states, cases = encoder.on(self._target, feeds, expected)
+        if harmful := list(filter(_is_harmful, cases)):
+            counted = _counted_from(self._label(encoder.paths[1].name), harmful)
+            cases = [Case(case.finding, (), ()) for case in counted]  # their nodes are not the decoder's
             self._add(self._place, Checked(self.parts[self._place].target, cases=cases))
-        is_wrong = any(case.finding.kind == "output" for case in harmful)
-        return states if is_wrong or is_right else expected, is_wrong
+        return states, any(case.finding.kind == "output" for case in harmful)
 
     def _label(self, *labels: str) -> int:
         """The number of the first of these new sets."""
