@@ -86,6 +86,9 @@ class Reproducer:
     folder: str | None
     nodes: int = 0
     problem: str = ""  # why there is none
+    runs: int = 1
+    size: int = 0  # of its model and tensors, in bytes
+    own_values: tuple[str, ...] = ()  # the inputs and weights that are not random
 
 
 Remark: TypeAlias = Cause | SecondOpinion | Workaround | Reproducer

@@ -41,7 +41,13 @@ def remark(said: Remark) -> str:
             return _workaround(said)
         case Reproducer(folder=None):
             return f"no reproducer: {said.problem}"
-    return f"reproducer: {said.folder} ({counted(said.nodes, 'node')}, seen to fail again)"
+    parts = [
+        counted(said.nodes, "node"),
+        *[counted(said.runs, "run")] * (said.runs > 1),
+        f"{-(-said.size // 1000):,} kB",
+    ]
+    values = f"it holds your values of {listed(said.own_values, 2)}" if said.own_values else "its values are random"
+    return f"reproducer: {said.folder} ({', '.join(parts)}, seen to fail again); {values}"
 
 
 def number(value: "Number | None") -> str:

@@ -5,7 +5,7 @@ the defect persists clears everything before it. One whose exposure makes it van
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
@@ -31,6 +31,7 @@ from ortdiff.search.drift import FEW
 from ortdiff.targets.base import Target
 
 MAX_PROBES = 40
+_SETS_TRIED_ALONE = 3
 _NODES_PER_CUT = 40
 _MAX_CUTS = 48
 _CUT_BYTES = 256 << 20
@@ -48,7 +49,8 @@ class _Stretch:
 
 class Localiser:
     def __init__(self, run: Run, target: Target, earlier: Sequence[Shipment]) -> None:
-        self._run, self._target, self._earlier = run, target, earlier
+        self._run, self._target = run, target
+        self._earlier = dict(enumerate(earlier))  # those that the defect may need, by their numbers
         self._model, self._line, self._reports = run.shipment.model, run.shipment.line, run.ledger.nodes
         self._outputs = [name for name in run.standard.outputs if name in self._line.producers]
         errors = {index: report.outputs[0].local_error or 0.0 for index, report in self._reports.items()}
@@ -69,12 +71,7 @@ class Localiser:
             return max((error_between(*pair) for pair in pairs), default=0.0) if outputs else 0.0
 
         self._output_error = distance(shipped)
-        if (
-            self._earlier
-            and (alone := self._probe([], alone=True))
-            and distance(alone, shipped) < self._output_error / 10
-        ):
-            self._earlier = ()
+        self._forget_needless_sets(lambda seen: bool(seen) and distance(seen, shipped) < self._output_error / 10)
         for cuts in self._choices_of_cuts():
             self._seen = seen = self._probe(cuts) if cuts else {name: shipped[name] for name in self._outputs}
             self._noisy = self._off_stretches(seen) if seen else []
@@ -112,13 +109,12 @@ class Localiser:
     def explain_failure(self, error: str) -> list[Case]:
         """The optimised model does not run, though every node does."""
         nodes = [node for node in self._line.nodes if not is_constant(node)]
-        if self._earlier and not self._probe([], alone=True):
-            self._earlier = ()
+        self._forget_needless_sets(lambda seen: not seen)
 
         def fails(length: int, exposed: Sequence[str] = ()) -> bool:
             read = {name for node in nodes[:length] for name in node.reads}.difference(self._outputs, exposed)
             ends = {name: name for node in nodes[:length] for name in node.writes if name not in read}
-            parts = [replace(each, nodes=nodes[:length], names=ends) for each in (*self._earlier, self._run.shipment)]
+            parts = [replace(each, nodes=nodes[:length], names=ends) for each in self._shipments()]
             return isinstance(ship(parts, self._target)[-1], TargetFailed)
 
         position = first_failing(len(nodes), fails, suspects(nodes, error, ()))
@@ -126,6 +122,20 @@ class Localiser:
         group = [*dict.fromkeys(self._line.producers[name] for name in inner), nodes[position]]
         found = charge("fault/target-error", group, TargetError(brief(error)), "avoid-kernel", size=1.0)
         return [self._blame(group, found, {})]
+
+    def _forget_needless_sets(self, shows: Callable[[Outputs], bool]) -> None:
+        """Most defects need no earlier run, and the rest the first, which made the shader, or one of the last."""
+        every = self._earlier
+        singles = dict.fromkeys([*every][::-1][:_SETS_TRIED_ALONE] + [*every][:1])
+        for numbers in [(), *((number,) for number in singles)]:
+            if len(numbers) < len(every):
+                self._earlier = {number: every[number] for number in numbers}
+                if shows(self._probe([])):
+                    return
+        self._earlier = every
+
+    def _shipments(self) -> list[Shipment]:
+        return [*self._earlier.values(), self._run.shipment]
 
     def _amplifier_before(self, node: Node) -> Charge | None:
         """If the error came to light at the end of a stretch, noise tells which node inside it blew it up."""
@@ -183,12 +193,11 @@ class Localiser:
     def _is_computed(self, name: str) -> bool:
         return name in self._line.producers and name not in self._model.constants
 
-    def _probe(self, exposed: Sequence[str], alone: bool = False) -> Outputs:
+    def _probe(self, exposed: Sequence[str]) -> Outputs:
         """Nothing, if the target fails."""
         self._probes += 1
         self._run.ledger.requests.progress("searching the optimised model", self._probes, MAX_PROBES)
-        shipments = [*(() if alone else self._earlier), self._run.shipment]
-        result = ship([replace(each, nodes=self._line.nodes) for each in shipments], self._target, exposed)[-1]
+        result = ship([replace(each, nodes=self._line.nodes) for each in self._shipments()], self._target, exposed)[-1]
         return {} if isinstance(result, TargetFailed) else result
 
     def _off_stretches(self, seen: Outputs, only: Sequence[str] = ()) -> list[_Stretch]:
@@ -259,6 +268,6 @@ class Localiser:
         computed = self._line.compute([name for name in free_names(group) if name not in self._model.constants])
         feeds = {name: narrowed(value) if name in self._run.halves else value for name, value in computed.items()}
         witness = Witness(group, {name: start.get(name, value) for name, value in feeds.items()})
-        names, after = tuple(node.name for node in group if node.index >= 0), tuple(range(len(self._earlier)))
+        names, after = tuple(node.name for node in group if node.index >= 0), tuple(self._earlier)
         finding = replace(found.finding, nodes=names, only_as_shipped=True, after_sets=after)
         return Case(finding, tuple(group), tuple(group), witness=witness)

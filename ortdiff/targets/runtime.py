@@ -55,6 +55,7 @@ class RuntimeTarget(Target):
         self._trials = Trials(self._execute)
         self._highest_opset: int | None = None
         self._has_captured = False
+        self._gave_up_capture = False  # under the settings of the moment
         self._used = False
 
     @abstractmethod
@@ -105,7 +106,7 @@ class RuntimeTarget(Target):
             "provider_options": self._provider_options(),
             "free_dimensions": dict(options.free_dimensions),
             "session_entries": dict(options.entries),
-            "capture": options.capture,
+            "capture": options.capture and not self._gave_up_capture,
         }
 
     def loadable(self, piece: Piece) -> Piece:
@@ -113,12 +114,12 @@ class RuntimeTarget(Target):
 
     @contextmanager
     def configured(self, settings: TargetSettings) -> Iterator[None]:
-        own, self.settings = self.settings, settings
+        own, self.settings, self._gave_up_capture = self.settings, settings, False
         self.reset()
         try:
             yield
         finally:
-            self.settings = own
+            self.settings, self._gave_up_capture = own, False
             while self._recurring:
                 self._recurring.popitem()[1].close()
 
@@ -171,7 +172,7 @@ class RuntimeTarget(Target):
         """After capture has failed: says which node prevents it, if that is the reason."""
         if not refused.loaded and self._has_captured:  # a search may cut out a part that cannot be captured alone
             self._notes["Some experiments on parts of the model ran without graph capture, which refused them."] = None
-            run = Job(None, feeds=feeds, wanted=piece.wanted)
+            run, self._gave_up_capture = Job(None, feeds=feeds, wanted=piece.wanted), True
             return self.outcome(piece, feeds, self.load(piece, run, capture=False))
         if not refused.loaded and (reason := obstacle(piece, self._on_cpu_as_shipped(piece, feeds))):
             raise OrtdiffError(reason)
@@ -239,7 +240,7 @@ class RuntimeTarget(Target):
 
     def _failure(self, piece: Piece, feeds: Mapping[str, Value], error: str) -> Outcome:
         message = tidy(with_own_names(error, piece.nodes))
-        if _NEEDS_F16.search(message) and NO_F16 in self.description and _uses_float16(piece, feeds):
+        if _NEEDS_F16.search(message) and NO_F16 in self.description and uses_float16(piece, feeds):
             raise OrtdiffError(
                 f"the model computes in float16, which this adapter cannot ({self.description}); "
                 "use a GPU with shader-f16, or --target wgpu, which emulates it"
@@ -259,7 +260,7 @@ def _aliased(job: Job, piece: Piece) -> Job:
     return replace(job, provider_options={**job.provider_options, FORCE_CPU: aliases})
 
 
-def _uses_float16(piece: Piece, feeds: Mapping[str, Value]) -> bool:
+def uses_float16(piece: Piece, feeds: Mapping[str, Value]) -> bool:
     """Otherwise a shader that needs it is the runtime's fault."""
     given = (getattr(value, "dtype", None) == np.float16 for value in (*feeds.values(), *piece.constants.values()))
     inner = [inner for node in piece.nodes for inner in node.inner_nodes()]

@@ -8,7 +8,7 @@ import itertools
 import json
 import platform
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,28 +24,29 @@ from ortdiff.model.graph import Array
 from ortdiff.observe.cases import Case
 from ortdiff.observe.run import Run
 from ortdiff.report import sentences
-from ortdiff.search.shrink import Reproduction, Search
+from ortdiff.search.reduce import own_values
+from ortdiff.search.reproduce import reproduce
+from ortdiff.search.trial import Reproduction
 from ortdiff.targets.base import Target
+from ortdiff.targets.runtime import uses_float16
 
 _TEMPLATES = Path(__file__).with_name("reproducer_templates")
 
 
 def write_reproducer(case: Case, runs: Sequence[Run], target: Target, avoid: Collection[str], root: Path) -> Reproducer:
     """Where it is, or why there is none. `avoid` names the nodes with defects of their own."""
-    run = runs[case.finding.input_set or 0]
     try:
-        if case.witness is None or run.counterparts is not None:
-            raise OrtdiffError("only the first causes of a run get one, and none with --against")
-        found = Search(case.finding, case.witness, run.shipment.line, target, avoid).smallest()
-        if found is None:
-            raise OrtdiffError("no part of the model showed it again on a fresh target")
-        return Reproducer(str(_write(found, case.finding, target, root)), len(found.piece.nodes))
+        found = reproduce(case, runs, target, avoid)
+        files = _files(found, case.finding, target)
+        size = sum(len(content) for name, content in files.items() if name.endswith((".onnx", ".pb")))
+        folder, specimen = _write(files, case.finding, root), found.specimen
+        own = tuple(own_values(specimen))
+        return Reproducer(str(folder), len(specimen.piece.nodes), runs=len(specimen.runs), size=size, own_values=own)
     except (OrtdiffError, OSError, EncodeError) as error:
         return Reproducer(None, problem=str(error))
 
 
-def _write(found: Reproduction, finding: Finding, target: Target, root: Path) -> Path:
-    files = _files(found, finding, target)
+def _write(files: Mapping[str, bytes | str], finding: Finding, root: Path) -> Path:
     folder = _new_folder(root, finding.kind)
     try:
         for name, content in files.items():
@@ -69,24 +70,27 @@ def _new_folder(root: Path, kind: str) -> Path:
 
 
 def _files(found: Reproduction, finding: Finding, target: Target) -> dict[str, bytes | str]:
-    piece = target.loadable(found.piece)
-    inputs = {name: found.feeds[name] for name in piece.inputs}
-    outputs = {name: check.expected for name, check in zip(piece.wanted, found.checks, strict=True)}
-    files: dict[str, bytes | str] = {"model.onnx": to_onnx(piece, inputs).SerializeToString()}
-    for role, tensors in (("input", inputs), ("output", outputs)):
-        for position, (name, value) in enumerate(tensors.items()):
-            proto = onnx.numpy_helper.from_array(value, name)
-            files[f"test_data_set_0/{role}_{position}.pb"] = proto.SerializeToString()
+    specimen, runs = found.specimen, []
+    piece = target.loadable(specimen.piece)
+    files: dict[str, bytes | str] = {"model.onnx": to_onnx(piece, specimen.runs[-1]).SerializeToString()}
+    if specimen.original:
+        files["original.onnx"] = to_onnx(specimen.original.piece, specimen.original.feeds).SerializeToString()
+    for number, (feeds, checks) in enumerate(zip(specimen.runs, found.checks, strict=True)):
+        inputs = {name: feeds[name] for name in piece.inputs}
+        outputs = {name: check.expected for name, check in zip(piece.wanted, checks, strict=True)}
+        for role, tensors in (("input", inputs), ("output", outputs)):
+            for position, (name, value) in enumerate(tensors.items()):
+                proto = onnx.numpy_helper.from_array(value, name)
+                files[f"test_data_set_{number}/{role}_{position}.pb"] = proto.SerializeToString()
+        described = [_described(check.expected, atol=check.atol, rtol=check.rtol) for check in checks]
+        runs.append({"inputs": [_described(value) for value in inputs.values()], "outputs": described})
 
-    if case := target.recipe():
-        case |= {
-            "optimization": found.mode.optimization,
-            "inputs": [_described(value) for value in inputs.values()],
-            "outputs": [_described(check.expected, atol=check.atol, rtol=check.rtol) for check in found.checks],
-        }
+    if case := dict(found.recipe or {}):
+        is_half = uses_float16(piece, specimen.runs[-1])
+        case |= {"optimization": specimen.optimization, "float16": is_half, "runs": runs}
         files["case.json"] = json.dumps(case, indent=1) + "\n"
         if "bundle" not in case:
-            files["repro.py"] = _render("repro.py.jinja", is_plugin="provider" not in case)
+            files["repro.py"] = _render("repro.py.jinja", is_plugin="provider" not in case, captures=case["capture"])
         else:
             files["index.html"] = (_TEMPLATES / "index.html").read_bytes()
             dependencies = {"onnxruntime-web": case["version"]} if case["version"] else {}
@@ -96,7 +100,8 @@ def _files(found: Reproduction, finding: Finding, target: Target) -> dict[str, b
         finding=finding,
         reported=[sentences.message(finding), *map(sentences.remark, finding.remarks)],
         observed=sentences.observed(found.observed),
-        found=found,
+        specimen=specimen,
+        own=own_values(specimen),
         piece=piece,
         target=target,
         case=case,
