@@ -8,17 +8,24 @@ from ortdiff.errors import OrtdiffError
 
 if TYPE_CHECKING:
     from ortdiff.report.data import Report
+    from ortdiff.report.matrix import Matrix
     from ortdiff.workflows.api import assert_passes, compare
     from ortdiff.workflows.fix import fix
 
-__all__ = ["OrtdiffError", "Report", "assert_passes", "compare", "fix"]
+__all__ = ["Matrix", "OrtdiffError", "Report", "assert_passes", "compare", "fix"]
 __version__ = "0.1.0"
 
 # ONNX Runtime would report each of our many sessions to its maker, and leave files for that in the temporary folder.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that the command line starts without numpy and onnx.
-_HOMES = {"Report": "report.data", "assert_passes": "workflows.api", "compare": "workflows.api", "fix": "workflows.fix"}
+_HOMES = {
+    "Matrix": "report.matrix",
+    "Report": "report.data",
+    "assert_passes": "workflows.api",
+    "compare": "workflows.api",
+    "fix": "workflows.fix",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -20,21 +20,28 @@ Exit status: 0 passed, 1 failed, 2 could not compare.
 
 
 @click.version_option(__version__, message="ortdiff %(version)s")
-@model_command(sections(), EPILOG)
+@model_command(sections(repeated=("--target", "--against")), EPILOG)
 def command(model: str, given: dict[str, Any], config: "ConfigSource") -> int:
     """Run an ONNX MODEL on the CPU and on WebGPU, and name the nodes that make the results differ.
 
-    Options marked ... may be repeated.
+    Options marked ... may be repeated. Several of --target or --against give one table.
     """
     from ortdiff.cli.console import progress_bar, show
     from ortdiff.files import STANDARD_OUTPUT
-    from ortdiff.gate.config import resolve_options
-    from ortdiff.report import terminal
+    from ortdiff.gate.config import resolve_runs
+    from ortdiff.report import matrix_screen, terminal
     from ortdiff.workflows.api import destinations, run_and_report
+    from ortdiff.workflows.matrix import run_matrix
 
-    options = resolve_options(given, config)
+    options, *others = resolve_runs(given, config)
+    view = terminal.View(options.all, options.sort, options.filter, options.node)
+    stderr = STANDARD_OUTPUT in destinations(options).values()
+    if others:
+        with progress_bar() as progress:
+            matrix = run_matrix(model, [options, *others], progress)
+        show(lambda width: matrix_screen.render(matrix, width, view), stderr=stderr)
+        return 0 if matrix.passed else 1 if matrix.failed else 2
     with progress_bar() as progress:
         report = run_and_report(model, options, progress, suggested(model, given, config))
-    view = terminal.View(options.all, options.sort, options.filter, options.node)
-    show(lambda width: terminal.render(report, width, view), stderr=STANDARD_OUTPUT in destinations(options).values())
+    show(lambda width: terminal.render(report, width, view), stderr=stderr)
     return 0 if report.passed else 1

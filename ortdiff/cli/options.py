@@ -74,11 +74,12 @@ SECTIONS: Sections = {
 }
 
 
-def sections(*, without: Collection[str] = (), **added: list[Option]) -> Sections:
+def sections(*, without: Collection[str] = (), repeated: Collection[str] = (), **added: list[Option]) -> Sections:
     """The shared options, less those with one of these flags. What is `added` leads the section of that title."""
     chosen = {title: list(options) for title, options in added.items() if title not in SECTIONS}
     for title, options in SECTIONS.items():
         kept = [option for option in options if set(re.split("[ /]", option[0])).isdisjoint(without)]
+        kept = [(flags, f"{name}..." if flags.split()[-1] in repeated else name, text) for flags, name, text in kept]
         chosen[title] = [*added.get(title, ()), *kept]
     return chosen
 
@@ -111,4 +112,6 @@ def model_command(offered: Sections, epilog: str) -> Callable[[Callable[..., int
 def _parameter(flags: str, placeholder: str | None, text: str) -> click.Option:
     if placeholder is None:
         return click.Option(flags.split(), is_flag=True, help=text)
-    return click.Option(flags.split(), metavar=placeholder, multiple=placeholder.endswith("..."), help=text)
+    # Where a command takes only one target, a second is refused; it does not silently replace the first.
+    repeats = placeholder.endswith("...") or flags.endswith(("--target", "--against"))
+    return click.Option(flags.split(), metavar=placeholder, multiple=repeats, help=text)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -99,7 +99,30 @@ class Baseline:
         return [earlier for kind in kinds_of(finding) for earlier in self._findings.get((kind, subject), ())]
 
 
+@dataclass(frozen=True)
+class Baselines:
+    """The runs of a stored report, by their model of --against and their target."""
+
+    runs: Mapping[tuple[str | None, str | None], Baseline]
+    is_matrix: bool = False
+
+    def of(self, against: str | None, target: str) -> Baseline | None:
+        return self.runs.get((against, target))
+
+    def for_one_run(self, against: str | None, target: str) -> Baseline | None:
+        """The report of a single run serves on any target. Of a matrix, only the same cell does."""
+        return self.of(against, target) if self.is_matrix else next(iter(self.runs.values()), None)
+
+
 def read_baseline(path: Path) -> Baseline:
+    """For a command that cannot tell which cell of a matrix would be its own."""
+    baselines = read_baselines(path)
+    if baselines.is_matrix:
+        raise OrtdiffError(f"the baseline {path} holds several runs; this command takes the report of a single one")
+    return next(iter(baselines.runs.values()))
+
+
+def read_baselines(path: Path) -> Baselines:
     try:
         document = read_json(path)
     except OSError as error:
@@ -109,7 +132,9 @@ def read_baseline(path: Path) -> Baseline:
     try:
         if int(document["format"]) > FORMAT:
             raise OrtdiffError(f"the baseline {path} has format {document['format']}; upgrade ortdiff to read it")
-        return Baseline(document, str(path))
+        runs = [run for run in document["runs"] if "error" not in run] if "runs" in document else [document]
+        baselines = {(run.get("against"), run.get("target")): Baseline(run, str(path)) for run in runs}
+        return Baselines(baselines, "runs" in document)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise OrtdiffError(f"the baseline {path} is damaged ({error!r}); write it again with --json") from error
 

@@ -1,5 +1,6 @@
 """Read ortdiff.toml or [tool.ortdiff], and lay the caller's options over it."""
 
+import itertools
 import os
 import re
 import tomllib
@@ -24,6 +25,17 @@ _REACHES_OUT = re.compile(
 
 
 def resolve_options(given: Mapping[str, Any], config: ConfigSource = None) -> Options:
+    """For a command that makes one run."""
+    first, *others = resolve_runs(given, config)
+    if others:
+        key = "target" if any(other.target != first.target for other in others) else "against"
+        origin = f", and {first.config} lists several" if given.get(key) is None else ""
+        raise OrtdiffError(f"this command takes one --{key}{origin}; give the one that you mean")
+    return first
+
+
+def resolve_runs(given: Mapping[str, Any], config: ConfigSource = None) -> list[Options]:
+    """One for each model of `against` on each target, in the order given."""
     path, table = _find(config)
     try:
         stored = _anchored(_checked(table), path.parent) if path else {}
@@ -32,14 +44,17 @@ def resolve_options(given: Mapping[str, Any], config: ConfigSource = None) -> Op
             _require_harmless({key: value for key, value in stored.items() if key not in replaced}, path)
     except OrtdiffError as error:
         raise OrtdiffError(f"{path}: {error}") from None
-    return Options(**_merged(stored, _checked(given)), config=path)
+    merged = _merged(stored, _checked(given))
+    pairs = itertools.product(merged.pop("against", [None]), merged.pop("target", [None]))
+    return [Options(**merged, against=against, target=target, config=path) for against, target in pairs]
 
 
 def _require_harmless(stored: Mapping[str, Any], path: Path) -> None:
     """A file that was merely found may have come with a downloaded model."""
     trust = f"which a configuration that was merely found may not; pass --config {path} if you trust it"
-    release = stored.get("target", "").partition("@")[2]
-    for key in ("kernels", "browser", *(["target"] if os.path.isabs(release) or os.path.isdir(release) else [])):
+    releases = [target.partition("@")[2] for target in stored.get("target", ())]
+    is_local = any(os.path.isabs(release) or os.path.isdir(release) for release in releases)
+    for key in ("kernels", "browser", *(["target"] if is_local else [])):
         if stored.get(key):
             raise OrtdiffError(f"{key} runs code, {trust}, give --{key} on the command line, or pass --no-config")
     for key in (*REPORTS, "repro", "save_inputs"):
@@ -124,14 +139,19 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     }
     for key in values.keys() & {"kernels", "image", "audio"}:
         values[key] = tuple(folder / path for path in values[key])
-    if "against" in values and not str(values["against"]).startswith("hf://"):
-        values["against"] = folder / str(values["against"])
+    if "against" in values:
+        sources = map(str, values["against"])
+        values["against"] = tuple(source if source.startswith("hf://") else folder / source for source in sources)
     if "inputs" in values:
         values["inputs"] = _anchored_inputs(values["inputs"], folder)
-    runtime, _, release = values.get("target", "").partition("@")
-    if release and (folder / release).is_dir():
-        values["target"] = f"{runtime}@{(folder / release).resolve()}"
+    if "target" in values:
+        values["target"] = tuple(_anchored_target(target, folder) for target in values["target"])
     return values
+
+
+def _anchored_target(target: str, folder: Path) -> str:
+    runtime, _, release = target.partition("@")
+    return f"{runtime}@{(folder / release).resolve()}" if release and (folder / release).is_dir() else target
 
 
 def _anchored_inputs(value: Any, folder: Path) -> Any:

@@ -48,7 +48,10 @@ class Waiver(Rule):
 
 @dataclass(frozen=True)
 class Options:
-    """Each field is a command-line option, a configuration key and a keyword of `ortdiff.compare`."""
+    """Each field is a command-line option, a configuration key and a keyword of `ortdiff.compare`.
+
+    Where `target` or `against` is given several times, each combination has options of its own.
+    """
 
     target: str | None = None  # by default our own kernels, with ONNX Runtime's provider beside them
     against: "ModelSource | None" = None
@@ -95,6 +98,11 @@ class Options:
     filter: tuple[str, ...] = ()
 
     config: Path | None = None  # the file that supplied some of these
+
+    @property
+    def checks_both(self) -> bool:
+        """Our own kernels, and ONNX Runtime's provider beside them."""
+        return not (self.target or self.kernels or self.arithmetic)
 
     @property
     def has_tolerances(self) -> bool:

@@ -93,6 +93,17 @@ def _several(item: Converter) -> Converter:
     return lambda value: tuple(map(item, value if isinstance(value, list | tuple | set | frozenset) else [value]))
 
 
+def _alternatives(item: Converter) -> Converter:
+    """Each makes a run of its own, so a name that comes twice counts once."""
+
+    def parse(value: Any) -> tuple[Any, ...]:
+        if not (items := _several(item)(value)):
+            raise OrtdiffError("the list is empty")
+        return tuple({each if isinstance(each, str | os.PathLike) else id(each): each for each in items}.values())
+
+    return parse
+
+
 def _comma_separated(value: Any) -> list[str]:
     return [word for text in _several(_text)(value) for word in text.split(",") if word.strip()]
 
@@ -161,13 +172,15 @@ def _requirements(value: Any) -> tuple[Requirement, ...]:
 
 
 OPTIONS: dict[str, Converter] = {
-    **dict.fromkeys(("target", "adapter", "browser"), _text),
+    **dict.fromkeys(("adapter", "browser"), _text),
     **dict.fromkeys(("workaround", "fp16", "budget", "all"), _switch),
     **dict.fromkeys(("repro", "save_inputs", "baseline", *REPORTS), _path),
     **dict.fromkeys(("atol", "rtol"), _number(float)),
     **dict.fromkeys(("fail_on", "allow"), _kinds),
     **dict.fromkeys(("node", "filter", "text"), _several(_text)),
-    **dict.fromkeys(("inputs", "against"), lambda value: value),  # checked where they are loaded
+    "inputs": lambda value: value,  # checked where they are loaded, as are the models of `against`
+    "against": _alternatives(lambda value: value),
+    "target": _alternatives(_text),
     "seed": _number(int),
     "generate": _number(int, 1, MAX_GENERATED),
     "dims": _table(_number(int), _comma_separated),

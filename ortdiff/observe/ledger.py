@@ -13,6 +13,7 @@ from ortdiff.judge.tolerance import Tolerance
 from ortdiff.judge.wgsl import Precision
 from ortdiff.model.graph import Model, Node, Value, free_names
 from ortdiff.observe.cases import Case, Witness, by_cause
+from ortdiff.observe.cpu import ModelCpu
 from ortdiff.observe.detail import describe
 from ortdiff.requirement import Requirement
 from ortdiff.results import NodeDetail, NodeReport, TensorReport, severity
@@ -35,6 +36,7 @@ class Requests:
     fp16: bool = False
     budget: bool = False
     progress: Progress = lambda task, done, total: None
+    cpu: Callable[[Model], ModelCpu] = ModelCpu  # the reference
 
 
 class Ledger:

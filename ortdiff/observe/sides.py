@@ -17,7 +17,6 @@ from ortdiff.judge.ruling import judge
 from ortdiff.judge.ties import Ties, deciding_tail
 from ortdiff.judge.tolerance import Tolerance
 from ortdiff.model.graph import Array, Model, Node, Value, free_names, tensor
-from ortdiff.observe.cpu import ModelCpu
 from ortdiff.observe.ledger import Ledger, Requests
 from ortdiff.observe.lineage import Lineage
 from ortdiff.observe.schedule import scheduled
@@ -27,7 +26,7 @@ from ortdiff.text import closest, name_matches
 
 class Sides:
     def __init__(self, model: Model, feeds: Mapping[str, Value], requests: Requests) -> None:
-        self.model, self.feeds, self.cpu = model, feeds, ModelCpu(model)
+        self.model, self.feeds, self.cpu = model, feeds, requests.cpu(model)
         self.ledger, self.lineage = Ledger(model, requests), Lineage(model)
         self.expected: dict[str, Value] = {**model.constants, **feeds}
         self.actual = dict(self.expected)

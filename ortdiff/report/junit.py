@@ -1,20 +1,41 @@
-"""The report as JUnit XML: one test case for each finding and each graph output, and one for the other nodes."""
+"""The report as JUnit XML: one test case for each finding and each graph output, and one for the other nodes.
+
+A matrix has a suite for each run.
+"""
 
 from pathlib import PurePath
 from xml.etree import ElementTree as xml
 
 from ortdiff.report import generation, summary
 from ortdiff.report.data import Report
-from ortdiff.text import plain
+from ortdiff.report.matrix import Matrix, NotCompared
+from ortdiff.text import plain, prose
 
 
-def render(report: Report) -> str:
-    name = plain(f"{PurePath(report.model).name} on {report.target}")
+def render(report: Report | Matrix) -> str:
+    root = xml.Element("testsuites")
+    if isinstance(report, Matrix):
+        root.extend(_suite(run, report.title(number)) for number, run in enumerate(report.runs))
+        xml.SubElement(root[0], "system-err").text = "\n".join([report.answer(), *map(plain, report.notes)])
+    else:
+        root.append(_suite(report, plain(f"{PurePath(report.model).name} on {report.target}")))
+    tags = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+    for element in (root, *root):
+        element.attrib.update({key: str(len(list(element.iter(tag)))) for key, tag in tags.items()})
+    root.set("name", "ortdiff")
+    xml.indent(root)
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + xml.tostring(root, "unicode") + "\n"
+
+
+def _suite(report: Report | NotCompared, name: str) -> xml.Element:
     suite = xml.Element("testsuite", name=name)
 
     def case(title: str) -> xml.Element:
         return xml.SubElement(suite, "testcase", classname=f"ortdiff.{name.replace('.', '_')}", name=title)
 
+    if isinstance(report, NotCompared):
+        xml.SubElement(case("the comparison"), "error", message=" ".join(prose(report.error)))
+        return suite
     for finding in summary.ordered_findings(report):
         lines = summary.explanation(finding, report) or [""]
         test = case(f"{finding.kind}: {summary.blamed(finding)}")
@@ -41,10 +62,4 @@ def render(report: Report) -> str:
     ]
     overview += [f"budget: {share} {ops} {nodes}" for share, ops, nodes in summary.budget_rows(report)]
     xml.SubElement(suite, "system-out").text = "\n".join(filter(None, overview))
-    tags = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
-    counts = {key: str(len(list(suite.iter(tag)))) for key, tag in tags.items()}
-    suite.attrib.update(counts)
-    root = xml.Element("testsuites", counts, name="ortdiff")
-    root.append(suite)
-    xml.indent(root)
-    return '<?xml version="1.0" encoding="utf-8"?>\n' + xml.tostring(root, "unicode") + "\n"
+    return suite

@@ -8,15 +8,19 @@ from collections.abc import Iterable
 
 from ortdiff.report import generation, summary
 from ortdiff.report.data import FindingReport, Report
+from ortdiff.report.matrix import TITLES, Matrix, Row
 from ortdiff.results import TensorReport
 from ortdiff.text import counted, plain, shape_text
 
 MAX_FINDINGS, MAX_ROWS, MAX_NOTES = 12, 10, 20
 MAX_NAME, MAX_LINE, MAX_LINES = 150, 300, 10  # together these keep it under GitHub's 65,536 characters
+MAX_CELLS, MAX_MATRIX_LENGTH = 40, 55_000
 FIGURE_TITLES = ("shape", "atol", "rtol", "avg", "median")
 
 
-def render(report: Report) -> str:
+def render(report: Report | Matrix) -> str:
+    if isinstance(report, Matrix):
+        return _matrix(report)
     model, runtimes, placement = summary.setup_parts(report)
     blocks = [
         f"## ortdiff: {summary.verdict_word(report)}",
@@ -52,6 +56,28 @@ def render(report: Report) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
+def _matrix(matrix: Matrix) -> str:
+    """The table, and under it the findings that fail, as far as there is room."""
+    rows = matrix.rows()
+    cells = map(_matrix_row, rows[:MAX_CELLS])
+    blocks = [f"## ortdiff: {matrix.verdict}", f"**{_code(matrix.answer(), MAX_LINE)}**", _table(TITLES, cells)]
+    blocks.append("\n".join(f"- {_code(remark, MAX_LINE)}" for remark in matrix.remarks()[:MAX_NOTES]))
+    is_cut = len(rows) > MAX_CELLS
+    for row in rows:
+        if isinstance(run := matrix.runs[row.run], Report) and not run.passed:
+            failing = [finding for finding in summary.ordered_findings(run) if finding.fails]
+            more = [f"### {_code(matrix.title(row.run))}", *(_finding(finding, run) for finding in failing[:3])]
+            fits = sum(map(len, (*blocks, *more))) <= MAX_MATRIX_LENGTH
+            blocks, is_cut = blocks + more * fits, is_cut or not fits or len(failing) > 3
+    return "\n\n".join(filter(None, [*blocks, "The JSON and HTML reports have the rest." * is_cut])) + "\n"
+
+
+def _matrix_row(row: Row) -> list[str]:
+    verdict = row.verdict if row.verdict == "PASS" else f"**{row.verdict}**"
+    figures = row.error, row.measures, row.size, row.on_cpu
+    return [_cell(row.model), _cell(row.target), verdict, *figures, _cell(row.cause, MAX_LINE)]
+
+
 def _finding(finding: FindingReport, report: Report) -> str:
     title = f"{finding.kind}{' (fails)' if finding.fails else ''}"
     return f"**{title}** {summary.blamed(finding, _code)}\n\n{_block(summary.explanation(finding, report))}"
@@ -75,9 +101,9 @@ def _table(titles: tuple[str, ...], rows: Iterable[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (titles, ["---"] * len(titles), *rows))
 
 
-def _cell(text: str) -> str:
+def _cell(text: str, limit: int = MAX_NAME) -> str:
     # A table splits on pipes even in code. A backslash before one must not cancel the escape.
-    return re.sub(r"(\\*)\|", r"\1\1\\|", _code(text))
+    return re.sub(r"(\\*)\|", r"\1\1\\|", _code(text, limit))
 
 
 def _code(text: str, limit: int = MAX_NAME) -> str:

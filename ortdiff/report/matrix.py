@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from ortdiff.findings import CAUSES
@@ -53,7 +53,7 @@ class Row(NamedTuple):
 class Matrix:
     runs: list[Report | NotCompared]  # in the order given: each variant on each target
     sizes: Sequence[int | None] = ()  # for each run, the bytes of the variant with its external data
-    notes: Sequence[str] = ()
+    notes: list[str] = field(default_factory=list)
 
     @property
     def passed(self) -> bool:
@@ -68,6 +68,12 @@ class Matrix:
     def verdict(self) -> Literal["PASS", "FAIL", "ERROR"]:
         return "PASS" if self.passed else "FAIL" if self.failed else "ERROR"
 
+    def __str__(self) -> str:
+        """The terminal report, without colour."""
+        from ortdiff.report import lines, matrix_screen
+
+        return lines.unstyled(matrix_screen.render(self, lines.PIPED_WIDTH))
+
     def to_dict(self) -> dict[str, Any]:
         """The JSON report, as plain Python values."""
         runs = [run.to_dict() | {"size": self._size(number)} for number, run in enumerate(self.runs)]
@@ -78,13 +84,28 @@ class Matrix:
         variants = sorted(self._variants().values(), key=self._worst_error)
         return [self._row(number) for numbers in variants for number in numbers]
 
+    def title(self, number: int) -> str:
+        row = self._row(number)
+        return f"{row.model} on {row.target}"
+
+    def remarks(self) -> list[str]:
+        """What must be known to read the table: its own notes, what each target is, and what all runs noted."""
+        reports = [run for run in self.runs if isinstance(run, Report)]
+        targets = [target for report in reports for target in report.targets]
+        lines = [f"ONNX Runtime's kernels were not checked: {t.description}" for t in targets if not t.checked]
+        lines += [f"{r.target}: {notice}" for r in reports if (notice := summary.simulation_notice(r))]
+        lines += [f"The error is that of the worst output, against {r.model} on the CPU." for r in reports[:1]]
+        lines += [f"{target.name} is {target.description}." for target in targets if target.checked]
+        lines += [note for report in reports[:1] for note in report.notes if all(note in r.notes for r in reports)]
+        return [" ".join(prose(line)) for line in dict.fromkeys([*self.notes, *lines])]
+
     def answer(self) -> str:
         """What to ship, in a sentence."""
         variants = self._variants()
         if len(variants) == 1:
             [name] = variants
-            passes = [run.target for run in self.runs if run.passed]
-            fails = [run.target for run in self.runs if isinstance(run, Report) and not run.passed]
+            passes = [_target(run) for run in self.runs if run.passed]
+            fails = [_target(run) for run in self.runs if isinstance(run, Report) and not run.passed]
             unknown = [run.target for run in self.runs if isinstance(run, NotCompared)]
             groups = {"fails": fails, "passes": passes, "could not be compared": unknown}
             return plain(f"{name} " + "; ".join(f"{verb} on {', '.join(on)}" for verb, on in groups.items() if on))
@@ -92,7 +113,8 @@ class Matrix:
         started = [name for name in targets if any(isinstance(r, Report) and r.target == name for r in self.runs)]
         if not started:
             return "nothing could be compared"
-        where = "every target" if started == targets and len(targets) > 1 else " and ".join(started)
+        labels = {run.target: _target(run) for run in self.runs if isinstance(run, Report)}
+        where = "every target" if started == targets and len(targets) > 1 else " and ".join(labels.values())
         fit = {
             name: numbers
             for name, numbers in variants.items()
@@ -107,7 +129,9 @@ class Matrix:
         if started != targets:
             missing = ", ".join(name for name in targets if name not in started)
             return plain(f"{best} is {which} on {where}; nothing could be compared on {missing}")
-        return plain(f"ship {best}: {which} on {where}")
+        failures = sum(not run.passed for run in self.runs)
+        tally = f"; {failures} of {len(self.runs)} runs did not pass" if failures else ""
+        return plain(f"ship {best}, {which} on {where}{tally}")
 
     def _variants(self) -> dict[str, list[int]]:
         variants: dict[str, list[int]] = {}
@@ -124,7 +148,7 @@ class Matrix:
 
     def _row(self, number: int) -> Row:
         run, size = self.runs[number], _megabytes(self._size(number))
-        name, target = plain(run.against or run.model), plain(run.target)
+        name, target = plain(run.against or run.model), plain(_target(run))
         if isinstance(run, NotCompared):
             return Row(name, target, "ERROR", "-", "-", size, "-", " ".join(prose(run.error)), number)
         output = _worst_output(run)
@@ -132,6 +156,12 @@ class Matrix:
         on_cpu = f"{sum(node.ran_on == 'cpu' for node in run.nodes):,}"
         verdict: Literal["PASS", "FAIL"] = "PASS" if run.passed else "FAIL"
         return Row(name, target, verdict, error, _measures(output), size, on_cpu, _main_cause(run), number)
+
+
+def _target(run: Report | NotCompared) -> str:
+    """A run that names no target checks two."""
+    checked = [target.name for target in run.targets if target.checked] if isinstance(run, Report) else []
+    return "+".join(checked) or run.target
 
 
 def _worst_output(report: Report) -> OutputReport | None:

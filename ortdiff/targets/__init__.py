@@ -1,6 +1,7 @@
 """The places where a piece of graph can run. Each kind of target is imported only when it is asked for."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ortdiff.errors import OrtdiffError
@@ -48,6 +49,27 @@ def open_target(name: str, settings: "TargetSettings") -> "Target":
     from ortdiff.targets.web.target import WebTarget
 
     return WebTarget(name, settings)
+
+
+def share_settings(names: Sequence[str], settings: "TargetSettings") -> list["TargetSettings"]:
+    """For each of these targets, the settings that apply to it. Raises for one that applies to none of them."""
+    from ortdiff.targets.session_options import CAPTURE
+
+    kinds, defaults = [_kind(name) for name in names], type(settings)()
+    can_capture = [kind == "ort-webgpu" or _SETTINGS[kind] == _WEB_SETTINGS for kind in kinds]
+    taken = [
+        {*_SETTINGS[kind], "timeout"} - ({"provider_options"} if name.lower() == "ort:cpu" else set())
+        for name, kind in zip(names, kinds, strict=True)
+    ]
+    shares = []
+    for name, kind, own, captures in zip(names, kinds, taken, can_capture, strict=True):
+        share = dataclasses.replace(settings, **{key: getattr(defaults, key) for key in set().union(*taken) - own})
+        _refuse_foreign_settings(name, kind, share)
+        if any(can_capture) and not captures:
+            others = {key: text for key, text in share.session_options.items() if key != CAPTURE}
+            share = dataclasses.replace(share, session_options=others)
+        shares.append(share)
+    return shares
 
 
 def releases_between(kind: str, old: str, new: str, *, nightlies: bool = False) -> list[str]:

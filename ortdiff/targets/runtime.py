@@ -84,6 +84,7 @@ class RuntimeTarget(Target):
         return RuntimeSession(self, piece, carried)
 
     def admit(self, model: Model) -> None:
+        self._has_captured = False  # that was another model
         check_forced_nodes(self.settings.provider_options, model)
         check_free_dimensions(self._session_options().free_dimensions, model)
 

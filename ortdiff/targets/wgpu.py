@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ortdiff.findings import Placement
-from ortdiff.model.graph import Node, Value
+from ortdiff.model.graph import Model, Node, Value
 from ortdiff.model.piece import Piece
 from ortdiff.targets.base import Capabilities, Outcome, Target, TargetSettings
 from ortdiff.webgpu.adapters import choose_adapter
@@ -61,6 +61,10 @@ class WgpuTarget(Target):
             except Exception as error:  # the device reports some failures only when its work is submitted
                 outcome.error = outcome.error or _describe(error)
         return outcome
+
+    def admit(self, model: Model) -> None:
+        """What was noted of an earlier model does not hold for this one."""
+        self._static, self._refusals, self._used_half = set(), Counter(), False
 
     def notes(self) -> list[str]:
         notes = []

@@ -5,14 +5,14 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
 from ortdiff import files
 from ortdiff.errors import CannotRun, OrtdiffError
-from ortdiff.gate.baseline import read_baseline
-from ortdiff.gate.config import ConfigSource, resolve_options
+from ortdiff.gate.baseline import Baselines, read_baselines
+from ortdiff.gate.config import ConfigSource, resolve_runs
 from ortdiff.gate.decide import Gated, apply_gate
 from ortdiff.gate.options import Options
 from ortdiff.model import hub
@@ -23,6 +23,7 @@ from ortdiff.model.load import ModelSource, load_model
 from ortdiff.repair.changes import REPAIRED
 from ortdiff.report import FORMATS
 from ortdiff.report.data import FindingReport, Report
+from ortdiff.report.matrix import Matrix
 from ortdiff.results import Comparison
 from ortdiff.text import closest, name_matches
 
@@ -31,30 +32,70 @@ Progress = Callable[[str, int, int], object]
 DATA_SUFFIXES = {".onnx", ".onnx_data", ".npy", ".npz", ".pb"}
 
 
+@overload
 def compare(
     model: ModelSource,
     inputs: InputSource = None,
     target: str | None = None,
     *,
+    against: ModelSource | None = None,
+    **options: Any,
+) -> Report: ...
+@overload
+def compare(
+    model: ModelSource,
+    inputs: InputSource = None,
+    target: str | Sequence[str] | None = None,
+    *,
+    against: ModelSource | Sequence[ModelSource] | None = None,
+    **options: Any,
+) -> Matrix: ...
+def compare(
+    model: ModelSource,
+    inputs: InputSource = None,
+    target: str | Sequence[str] | None = None,
+    *,
+    against: ModelSource | Sequence[ModelSource] | None = None,
     config: ConfigSource = None,
     progress: Callable[[int, int], None] | None = None,
     **options: Any,
-) -> Report:
+) -> Report | Matrix:
     """Run `model` on the CPU and on `target`, and judge every node. With no target, that is our own WGSL kernels, with
     ONNX Runtime's WebGPU provider beside them.
 
     `model` is a path, bytes or a ModelProto. `inputs` is a dict of arrays, one array, a path or a list of those; what
     is missing is generated. `options` are the command line's, with underscores. The project's configuration applies
     unless `config` names another file or is False. Raises `OrtdiffError` if the comparison cannot be made.
+
+    With a list for `target` or `against`, the result is a `Matrix` of each model of `against` on each target.
     """
-    resolved = resolve_options({**options, "inputs": inputs, "target": target}, config)
-    return run_and_report(model, resolved, nodes_only(progress))
+    runs = resolve_runs({**options, "inputs": inputs, "target": target, "against": against}, config)
+    if len(runs) == 1 and not any(isinstance(value, list | tuple) for value in (target, against)):
+        return run_and_report(model, runs[0], nodes_only(progress))
+    from ortdiff.workflows.matrix import run_matrix
+
+    return run_matrix(model, runs, nodes_only(progress))
 
 
-def assert_passes(model: ModelSource, inputs: InputSource = None, target: str | None = None, **options: Any) -> Report:
+@overload
+def assert_passes(
+    model: ModelSource,
+    inputs: InputSource = None,
+    target: str | None = None,
+    *,
+    against: ModelSource | None = None,
+    **options: Any,
+) -> Report: ...
+@overload
+def assert_passes(
+    model: ModelSource, inputs: InputSource = None, target: str | Sequence[str] | None = None, **options: Any
+) -> Matrix: ...
+def assert_passes(
+    model: ModelSource, inputs: InputSource = None, target: str | Sequence[str] | None = None, **options: Any
+) -> Report | Matrix:
     """`compare` for tests: a failed gate raises an AssertionError that holds the report."""
     __tracebackhide__ = True
-    report = compare(model, inputs, target, **options)
+    report: Report | Matrix = compare(model, inputs, target, **options)
     if not report.passed:
         raise AssertionError(str(report))
     return report
@@ -66,41 +107,59 @@ def destinations(options: Options) -> dict[str, Path]:
 
 def nodes_only(progress: Callable[[int, int], None] | None) -> Progress | None:
     """A Python caller is told of the nodes that are done, and not of the experiments after them."""
-    return (lambda task, done, total: task == "comparing" and progress(done, total)) if progress else None
+    return (lambda task, done, total: task.startswith("comparing") and progress(done, total)) if progress else None
 
 
 def run_and_report(
     source: ModelSource, options: Options, progress: Progress | None = None, fix_command: str | None = None
 ) -> Report:
     """The report ends with `fix_command` if a finding has a rewrite."""
-    baseline = read_baseline(options.baseline) if options.baseline else None
-    models = [load_model(hub.resolve(each)) for each in (source, options.against) if each is not None]
-    _check_node_globs(models, options.node)
-    inputs = read_inputs(models[0], options)
-    check_destinations(options, [*inputs.files, *(path for model in models for path in _files_of(model))])
-    if options.save_inputs:
-        save_inputs(inputs.sets, options.save_inputs)
-
+    baselines = read_baselines(options.baseline) if options.baseline else Baselines({})
+    models, inputs = prepare([each for each in (source, options.against) if each is not None], options)
     comparison = compare_loaded(models, inputs, options, progress)
+    baseline = baselines.for_one_run(next(map(name_of, models[1:]), None), comparison.targets[0].name)
     gated = apply_gate(comparison, options, baseline)
     report = build_report(models, inputs, options, comparison, gated)
     if not options.against and any(f.action in REPAIRED and not (f.harmless or f.excused) for f in report.findings):
         report.command = fix_command
-    written = destinations(options)
-    is_baseline = options.json and options.baseline and files.same_file(options.json, options.baseline)
-    if is_baseline and (gated.has_risen or not report.passed):  # or the level that is accepted would rise by itself
-        del written["json"]
-        why = ", since an error is larger than it was there" if report.passed else ""
-        report.notes.insert(0, f"The baseline was left as it was{why}. To accept this run, run it without --baseline.")
-    write_reports(report, written)
+    if baselines.is_matrix and not baseline:
+        report.notes.insert(0, "The baseline has no run of this model on this target, so it excuses nothing.")
+    publish(report, options, has_risen=gated.has_risen, drops_runs=baselines.is_matrix)
     return report
 
 
-def write_reports(report: Report, paths: Mapping[str, Path]) -> None:
+def prepare(sources: Sequence[ModelSource], options: Options) -> tuple[list[Model], Inputs]:
+    """Loads the models and the first one's inputs, and refuses now what would spoil the run at its end."""
+    models = [load_model(hub.resolve(source)) for source in sources]
+    _check_node_globs(models, options.node)
+    inputs = read_inputs(models[0], options)
+    check_destinations(options, [*inputs.files, *(path for model in models for path in files_of(model))])
+    if options.save_inputs:
+        save_inputs(inputs.sets, options.save_inputs)
+    return models, inputs
+
+
+def publish(report: Report | Matrix, options: Options, *, has_risen: bool = False, drops_runs: bool = False) -> None:
+    """Writes the reports. The JSON replaces the baseline only if no accepted error rises and no run is lost."""
+    written = destinations(options)
+    is_baseline = options.json and options.baseline and files.same_file(options.json, options.baseline)
+    if is_baseline and (has_risen or drops_runs or not report.passed):
+        del written["json"]
+        why = "an error is larger than it was there" if has_risen else "it holds other runs too"
+        why = f", since {why}" if report.passed else ""
+        report.notes.insert(0, f"The baseline was left as it was{why}. To accept this run, run it without --baseline.")
+    write_reports(report, written)
+
+
+def write_reports(report: Report | Matrix, paths: Mapping[str, Path]) -> None:
     for key, path in paths.items():
         text = importlib.import_module(f"ortdiff.report.{FORMATS[key][0]}").render(report)
         with files.replacing(path) as file:
             file.write(text.encode())
+
+
+def name_of(model: Model) -> str:
+    return model.path.name if model.path else "model"
 
 
 def read_inputs(model: Model, options: Options) -> Inputs:
@@ -109,15 +168,15 @@ def read_inputs(model: Model, options: Options) -> Inputs:
 
 
 def compare_loaded(
-    models: Sequence[Model], inputs: Inputs, options: Options, progress: Progress | None = None
+    models: Sequence[Model], inputs: Inputs, options: Options, progress: Progress | None = None, **shared: Any
 ) -> Comparison:
-    """`models` are the model, and that of --against if there is one."""
+    """`models` are the model, and that of --against if there is one. `shared` are further fields of its `Job`."""
     # Imported here, so that bad input is refused without waiting for the runtimes.
     from ortdiff.workflows.compare import Job, run_comparison
     from ortdiff.workflows.generate import run_generation
 
     with naming_generated(inputs):
-        job = Job(models[0], inputs.sets, options, next(iter(models[1:]), None), progress)
+        job = Job(models[0], inputs.sets, options, next(iter(models[1:]), None), progress, **shared)
         return run_generation(job, inputs) if options.generate else run_comparison(job)
 
 
@@ -139,7 +198,7 @@ def build_report(
 ) -> Report:
     import onnxruntime
 
-    names = [model.path.name if model.path else "model" for model in models]
+    names = list(map(name_of, models))
     origin = [f"Options were read from {options.config}."] if options.config else []
     labels = [*inputs.labels, *comparison.later_sets]
     return Report(
@@ -183,7 +242,7 @@ def check_destinations(options: Options, read: list[Path]) -> None:
         files.check_folder_writable(options.repro)
 
 
-def _files_of(model: Model) -> Iterator[Path]:
+def files_of(model: Model) -> Iterator[Path]:
     """The model's own file, and the external data that its weights are mapped from."""
     if model.path:
         yield model.path

@@ -1,8 +1,8 @@
 """One comparison, from loaded model and inputs to what the gate then rules on: observe, judge, explain."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,6 +16,7 @@ from ortdiff.model.graph import Model, Value
 from ortdiff.model.slicing import with_overrides
 from ortdiff.observe.against import compare_models
 from ortdiff.observe.cases import Case
+from ortdiff.observe.cpu import ModelCpu
 from ortdiff.observe.ledger import Progress, Requests
 from ortdiff.observe.lockstep import walk
 from ortdiff.observe.randoms import Randoms
@@ -34,6 +35,39 @@ OWN, RUNTIME = "wgpu", "ort-webgpu"  # the targets of a run that names none
 Shipped = Sequence[Outputs | TargetFailed]
 
 
+class OpenTargets(ExitStack[None]):
+    """Starts each target once, for as many comparisons as ask for it. One that cannot start is not tried again."""
+
+    def __init__(self, variants: Sequence[Model] = ()) -> None:
+        """A target meets all the `variants` first, so that a browser that suits one of them runs them all."""
+        super().__init__()
+        self._variants = variants
+        self._started: dict[str, Target | OrtdiffError] = {}
+
+    def named(self, name: str, settings: TargetSettings) -> Target:
+        return self._once(name, partial(open_target, name, settings))
+
+    def beside(self, settings: TargetSettings) -> Target:
+        """ONNX Runtime's provider, on the adapter of our own kernels."""
+        from ortdiff.targets.ort_webgpu import OrtWebGpuTarget
+
+        return self._once(RUNTIME, partial(OrtWebGpuTarget, settings, same_adapter=True))
+
+    def _once(self, name: str, start: Callable[[], Target]) -> Target:
+        if name not in self._started:
+            try:
+                self._started[name] = target = self.enter_context(start())
+            except OrtdiffError as error:
+                self._started[name] = error
+                raise
+            for variant in self._variants:
+                with suppress(OrtdiffError):  # its own comparison will say so
+                    target.admit(variant)
+        if isinstance(started := self._started[name], OrtdiffError):
+            raise started
+        return started
+
+
 @dataclass(frozen=True)
 class Job:
     """What is to be compared."""
@@ -43,6 +77,8 @@ class Job:
     options: Options
     second: Model | None = None  # of --against
     progress: Progress | None = None
+    targets: OpenTargets | None = None  # those that it shares with other jobs
+    cpu: Callable[[Model], ModelCpu] = ModelCpu
 
     @property
     def shipped_model(self) -> Model:
@@ -53,7 +89,7 @@ class Job:
         options = self.options
         requests = Requests(
             options.tolerance_for, options.require, options.wants_detail, options.waives_outputs,
-            options.seed, options.fp16, options.budget,
+            options.seed, options.fp16, options.budget, cpu=self.cpu,
         )  # fmt: skip
         return replace(requests, progress=self.progress) if self.progress else requests
 
@@ -67,20 +103,20 @@ def run_comparison(job: Job) -> Comparison:
 def checking(job: Job) -> Iterator[tuple[list[Checked], list[Target]]]:
     """Each target's part, and those of the targets that could start, still open."""
     options, settings = job.options, job.options.target_settings()
-    with ExitStack() as stack, np.errstate(all="ignore"):
-        if options.target or options.kernels or options.arithmetic:
-            target = stack.enter_context(open_target(options.target or OWN, settings))
-            yield [check(job, target)], [target]
+    with nullcontext(job.targets) if job.targets else OpenTargets() as targets, np.errstate(all="ignore"):
+        if options.checks_both:
+            yield _check_both(job, settings, targets)
         else:
-            yield _check_both(job, settings, stack)
+            target = targets.named(options.target or OWN, settings)
+            yield [check(job, target)], [target]
 
 
 def concluded(job: Job, parts: Sequence[Checked]) -> Comparison:
     return conclude(parts, report_drift=job.options.has_tolerances or "drift" in job.options.fail_on)
 
 
-def check(job: Job, target: Target, shipped: Shipped | None = None) -> Checked:
-    """Node by node, and as shipped unless that has been done."""
+def observe_sets(job: Job, target: Target) -> list[Run]:
+    """Node by node."""
     target.admit(job.shipped_model)
     runs = []
     for feeds in job.input_sets:
@@ -88,6 +124,12 @@ def check(job: Job, target: Target, shipped: Shipped | None = None) -> Checked:
         model = with_overrides(job.model, feeds)
         observe = partial(compare_models, model, job.second) if job.second else partial(walk, model)
         runs.append(observe(target, feeds, job.requests))
+    return runs
+
+
+def check(job: Job, target: Target, shipped: Shipped | None = None) -> Checked:
+    """Node by node, and as shipped unless that has been done."""
+    runs = observe_sets(job, target)
     shipped = shipped or _ship(runs, target)
     keeps_state = target.capabilities.is_runtime
     sets = [
@@ -109,24 +151,20 @@ def _ship(runs: Sequence[Run], target: Target) -> Shipped:
     return [run.walked if run.walked and not run.is_healed else ship([run.shipment], target)[0] for run in runs]
 
 
-def _check_both(job: Job, settings: TargetSettings, stack: ExitStack) -> tuple[list[Checked], list[Target]]:
+def _check_both(job: Job, settings: TargetSettings, targets: OpenTargets) -> tuple[list[Checked], list[Target]]:
     """Our own kernels, and beside them the untouched model on ONNX Runtime's provider, on the same adapter."""
-    from ortdiff.targets.ort_webgpu import OrtWebGpuTarget
-
     own_settings = TargetSettings(adapter=settings.adapter, timeout=settings.timeout)
     is_for_runtime = replace(settings, browser=None, serve=None) != own_settings
     runtime, early, problem = None, None, ""
     try:
-        runtime = stack.enter_context(OrtWebGpuTarget(settings, same_adapter=True))
+        runtime = targets.beside(settings)
         runtime.admit(job.model)
         early = _ship_early(job, runtime)
     except OrtdiffError as error:
         if is_for_runtime:
             raise
         problem = str(error)
-    own_target = stack.enter_context(
-        open_target(OWN, replace(own_settings, browser=settings.browser, serve=settings.serve))
-    )
+    own_target = targets.named(OWN, replace(own_settings, browser=settings.browser, serve=settings.serve))
     own = check(job, own_target)
     try:
         if runtime:
