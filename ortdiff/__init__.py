@@ -10,9 +10,10 @@ if TYPE_CHECKING:
     from ortdiff.report.data import Report
     from ortdiff.report.matrix import Matrix
     from ortdiff.workflows.api import assert_passes, compare
+    from ortdiff.workflows.bisect import bisect
     from ortdiff.workflows.fix import fix
 
-__all__ = ["Matrix", "OrtdiffError", "Report", "assert_passes", "compare", "fix"]
+__all__ = ["Matrix", "OrtdiffError", "Report", "assert_passes", "bisect", "compare", "fix"]
 __version__ = "0.1.0"
 
 # ONNX Runtime would report each of our many sessions to its maker, and leave files for that in the temporary folder.
@@ -23,6 +24,7 @@ _HOMES = {
     "Matrix": "report.matrix",
     "Report": "report.data",
     "assert_passes": "workflows.api",
+    "bisect": "workflows.bisect",
     "compare": "workflows.api",
     "fix": "workflows.fix",
 }

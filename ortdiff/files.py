@@ -1,5 +1,6 @@
 """Write files so that a failure or an interrupt never leaves half of one."""
 
+import errno
 import os
 import shutil
 import sys
@@ -7,7 +8,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from ortdiff.errors import OrtdiffError
 
@@ -48,8 +49,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete."""
     with _explained(path):
         if path == STANDARD_OUTPUT:
-            yield sys.stdout.buffer
-            sys.stdout.buffer.flush()
+            with unless_closed(sys.stdout):
+                yield sys.stdout.buffer
+                sys.stdout.buffer.flush()
         elif _is_stream(path):
             with path.open("wb") as file:
                 yield file
@@ -64,6 +66,17 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 draft.replace(final)
             finally:
                 draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def unless_closed(stream: IO[str]) -> Iterator[None]:
+    """Around writes to a standard stream: `| head` must not change the exit status."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows reports a closed pipe as the second
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _is_stream(path: Path) -> bool:

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 MAX_SUGGESTION_CANDIDATES = 200
+LEAST_LIKENESS = 0.6  # difflib's own cutoff for a close match
+SHORTEST_PART = 3  # a shorter word is part of too many names
 
 
 def plain(text: str) -> str:
@@ -70,14 +72,16 @@ def name_matches(name: str, glob: str) -> bool:
 
 
 def closest(word: str, choices: Iterable[str]) -> str:
-    """A clause that names the choice most like `word`, to end an error message with."""
+    """A clause that names the choice most like `word`, to end an error message with. Empty if none is like it."""
     word = word.lower()
     triples = {word[start : start + 3] for start in range(len(word))}
 
     def likeness(choice: str) -> tuple[bool, float]:
-        return word in choice.lower(), difflib.SequenceMatcher(None, word[:200], choice[:200].lower()).ratio()
+        is_part = len(word) >= SHORTEST_PART and word in choice.lower()
+        forms = {choice.lower(), choice.lower().rpartition("/")[2]}  # people type the end of a node's name
+        return is_part, max(difflib.SequenceMatcher(None, word[:200], form[:200]).ratio() for form in forms)
 
     # difflib is too slow for every node of a large model
     likely = sorted(choices, key=lambda choice: (-sum(map(choice.lower().__contains__, triples)), len(choice)))
     best = max(likely[:MAX_SUGGESTION_CANDIDATES], key=likeness, default=None)
-    return "" if best is None else f"; the closest is {best!r}"
+    return "" if best is None or likeness(best) < (False, LEAST_LIKENESS) else f"; the closest is {best!r}"

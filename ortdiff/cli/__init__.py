@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import os
 import signal
 import sys
@@ -14,7 +15,7 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.text import plain
 
 COULD_NOT_COMPARE = 2
-COMMANDS = ("doctor", "fix")  # each is the `command` of the module of that name
+COMMANDS = ("bisect", "doctor", "fix")  # each is the `command` of the module of that name
 
 
 class _Terminated(KeyboardInterrupt):
@@ -26,6 +27,10 @@ def main() -> NoReturn:
         number = getattr(signal, name, None)
         if number and signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _terminate)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # on Windows a pipe would get a code page that lacks our signs
+            is_chosen = stream.isatty() or "PYTHONIOENCODING" in os.environ
+            stream.reconfigure(encoding=None if is_chosen else "utf-8", errors="replace")
     gc.set_threshold(100_000)  # a large graph is many small objects, and none of them garbage
     status = run(sys.argv[1:])
     gc.freeze()  # nor is there anything to collect on the way out

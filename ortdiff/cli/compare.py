@@ -16,6 +16,7 @@ KINDS, comma-separated: fault, boundary, precision, output, unchecked,
 drift, amplifier, reference, hazard.
 Exit status: 0 passed, 1 failed, 2 could not compare.
 `ortdiff fix` writes a model that works.
+`ortdiff bisect` finds the release or the size at which a model breaks.
 `ortdiff doctor` shows this machine's adapters and targets."""
 
 
@@ -26,22 +27,19 @@ def command(model: str, given: dict[str, Any], config: "ConfigSource") -> int:
 
     Options marked ... may be repeated. Several of --target or --against give one table.
     """
-    from ortdiff.cli.console import progress_bar, show
-    from ortdiff.files import STANDARD_OUTPUT
+    from ortdiff.cli.console import progress_bar, show_report
     from ortdiff.gate.config import resolve_runs
     from ortdiff.report import matrix_screen, terminal
-    from ortdiff.workflows.api import destinations, run_and_report
+    from ortdiff.workflows.api import run_and_report
     from ortdiff.workflows.matrix import run_matrix
 
     options, *others = resolve_runs(given, config)
-    view = terminal.View(options.all, options.sort, options.filter, options.node)
-    stderr = STANDARD_OUTPUT in destinations(options).values()
     if others:
         with progress_bar() as progress:
             matrix = run_matrix(model, [options, *others], progress)
-        show(lambda width: matrix_screen.render(matrix, width, view), stderr=stderr)
+        show_report(matrix_screen.render, matrix, options)
         return 0 if matrix.passed else 1 if matrix.failed else 2
     with progress_bar() as progress:
         report = run_and_report(model, options, progress, suggested(model, given, config))
-    show(lambda width: terminal.render(report, width, view), stderr=stderr)
+    show_report(terminal.render, report, options)
     return 0 if report.passed else 1

@@ -1,20 +1,32 @@
 """The terminal itself: its width and colours, and the progress bar."""
 
-import io
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from typing import TypeVar
 
 from rich.console import Console
 from rich.segment import Segment, Segments
 
+from ortdiff.files import STANDARD_OUTPUT, unless_closed
+from ortdiff.gate.options import REPORTS, Options
 from ortdiff.report.lines import PIPED_WIDTH, Line
+from ortdiff.report.terminal import View
+
+T = TypeVar("T")
 
 WIDTHS = range(60, 141)
 QUIET_SECONDS = 1.0  # a run that ends sooner shows no bar
+
+
+def show_report(render: Callable[[T, int, View], list[Line]], report: T, options: Options) -> None:
+    """On standard error, if another report has taken standard output."""
+    view = View(options.all, options.sort, options.filter, options.node)
+    is_taken = any(getattr(options, key) == STANDARD_OUTPUT for key in REPORTS)
+    show(lambda width: render(report, width, view), stderr=is_taken)
 
 
 def show(render: Callable[[int], list[Line]], *, stderr: bool = False) -> None:
@@ -25,13 +37,9 @@ def show(render: Callable[[int], list[Line]], *, stderr: bool = False) -> None:
     segments = [segment for line in lines for segment in (*line, Segment.line())]
     with console.capture() as capture:
         console.print(Segments(segments), crop=False, end="")
-    if isinstance(stream, io.TextIOWrapper):
-        stream.reconfigure(errors="replace")
-    try:
+    with unless_closed(stream):
         stream.write(capture.get())
         stream.flush()
-    except BrokenPipeError:  # `| head` must not change the exit status
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 @contextmanager

@@ -29,11 +29,9 @@ def command(model: str, given: dict[str, Any], config: "ConfigSource") -> int:
 
     Options marked ... may be repeated.
     """
-    from ortdiff.cli.console import progress_bar, show
-    from ortdiff.files import STANDARD_OUTPUT
+    from ortdiff.cli.console import progress_bar, show_report
     from ortdiff.gate.config import resolve_options
-    from ortdiff.report import fix, terminal
-    from ortdiff.workflows.api import destinations
+    from ortdiff.report import fix
     from ortdiff.workflows.fix import fix_and_report
 
     output, to = given.pop("output", None), given.pop("to", None)
@@ -42,8 +40,7 @@ def command(model: str, given: dict[str, Any], config: "ConfigSource") -> int:
     options = resolve_options(given, config)
     with progress_bar() as progress:
         report = fix_and_report(model, Path(output), to, options, progress)
-    view = terminal.View(options.all, options.sort, options.filter, options.node)
-    show(lambda width: fix.render(report, width, view), stderr=STANDARD_OUTPUT in destinations(options).values())
+    show_report(fix.render, report, options)
     return 0 if report.passed else 1
 
 

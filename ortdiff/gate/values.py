@@ -128,6 +128,29 @@ def _table(item: Converter, split: Converter) -> Converter:
     return parse
 
 
+def split_ranges(dims: Any) -> tuple[dict[str, Any], dict[str, range]]:
+    """The dimensions that have one size, and those that have a range: "LOW..HIGH", or a pair."""
+    fixed, ranges = {}, {}
+    for name, value in convert({"dim": dims}, {"dims": _table(lambda value: value, _comma_separated)})["dims"].items():
+        ends = value.split("..") if isinstance(value, str) else value
+        if not isinstance(ends, list | tuple) or len(ends) != 2:
+            fixed[name] = value
+            continue
+        low, high = convert({"dim": ends}, {"dims": _several(_number(int, 0, 2**31))})["dims"]
+        if low == high:
+            raise OrtdiffError(f"the range {name}={low}..{high} is empty: both ends are the same size")
+        if low > high:
+            raise OrtdiffError(f"the range {name}={low}..{high} is reversed; write {name}={high}..{low}")
+        ranges[name] = range(low, high + 1)
+    return fixed, ranges
+
+
+def _size(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch(r"\d+\.\.\d+", value):
+        raise OrtdiffError(f"{value} is a range of sizes, which only `ortdiff bisect --dim` takes")
+    return _number(int)(value)
+
+
 def _provider_value(value: Any) -> str:
     if isinstance(value, list | tuple):
         return "\n".join(map(_text, value))  # as in forceCpuNodeNames
@@ -183,7 +206,7 @@ OPTIONS: dict[str, Converter] = {
     "target": _alternatives(_text),
     "seed": _number(int),
     "generate": _number(int, 1, MAX_GENERATED),
-    "dims": _table(_number(int), _comma_separated),
+    "dims": _table(_size, _comma_separated),
     "arithmetic": _choice(("low", "high")),
     **dict.fromkeys(("kernels", "image", "audio"), _several(_path)),
     **dict.fromkeys(("provider_options", "session_options"), _table(_provider_value, _several(_text))),

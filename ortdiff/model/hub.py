@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from ortdiff.errors import OrtdiffError
 from ortdiff.model.companions import SETTINGS_FILES, encoder_places, hub_extra, places
-from ortdiff.text import closest
+from ortdiff.text import closest, listed
 
 Source = TypeVar("Source")
 _ADDRESS = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?(?:/(?P<file>.*))?")
@@ -74,7 +74,8 @@ class _Repository:
         except Exception as error:
             return OrtdiffError(f"cannot fetch hf://{self._name}/{file}: {error}")
         problem = f"has no model {str(file)!r}" if file.name else "is a repository; add the path of a model in it"
-        return OrtdiffError(f"hf://{self._name} {problem}{closest(file.name, models) or ': it has no .onnx file'}")
+        others = f"; it has {listed(models)}" if models else ": it has no .onnx file"
+        return OrtdiffError(f"hf://{self._name} {problem}{closest(file.name, models) or others}")
 
 
 def _stays_inside(path: str) -> bool:

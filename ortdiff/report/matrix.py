@@ -65,7 +65,7 @@ class Matrix:
         return any(isinstance(run, Report) and not run.passed for run in self.runs)
 
     @property
-    def verdict(self) -> Literal["PASS", "FAIL", "ERROR"]:
+    def verdict(self) -> str:
         return "PASS" if self.passed else "FAIL" if self.failed else "ERROR"
 
     def __str__(self) -> str:

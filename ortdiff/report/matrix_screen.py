@@ -20,10 +20,8 @@ def render(matrix: Matrix, width: int, view: terminal.View | None = None) -> lis
     """With a view that asks for more, each run's own report follows."""
     view = view or terminal.View()
     word = Segment(f"{matrix.verdict}  ", BOLD + STYLES[matrix.verdict])
-    sections = [paragraph(matrix.answer(), width, BOLD, lead=word), table(matrix.rows(), width)]
-    if view == terminal.View():
-        return joined([*sections, notes([*matrix.remarks(), "--all adds each run's own report."], width)])
-    return joined([*sections, notes(matrix.remarks(), width, None), *own_reports(matrix, width, view)])
+    head, remarks = paragraph(matrix.answer(), width, BOLD, lead=word), notes(matrix, width, view)
+    return joined([head, table(matrix.rows(), width), remarks, *own_reports(matrix, width, view)])
 
 
 def table(rows: Sequence[Row], width: int) -> list[Line]:
@@ -60,10 +58,13 @@ def own_reports(matrix: Matrix, width: int, view: terminal.View) -> list[list[Li
         paragraph(matrix.title(number), width, BOLD, lead=Segment("── ", DIM))
         + (terminal.render(run, width, view) if isinstance(run, Report) else paragraph(run.error, width))
         for number, run in enumerate(matrix.runs)
+        if view != terminal.View()
     ]
 
 
-def notes(texts: Sequence[str], width: int, limit: int | None = 3) -> list[Line]:
+def notes(matrix: Matrix, width: int, view: terminal.View) -> list[Line]:
+    texts = [*matrix.remarks(), *["--all adds each run's own report."] * (view == terminal.View())]
+    limit = None if view.all else 3
     return [line for text in texts for line in paragraph(text, width, DIM, lead=Segment("· ", DIM), limit=limit)]
 
 

@@ -12,7 +12,7 @@ from ortdiff.model.graph import Model, Value
 from ortdiff.model.piece import Piece
 from ortdiff.targets.base import TargetSettings
 from ortdiff.targets.session_options import CAPTURE, DIMENSIONS
-from ortdiff.text import closest
+from ortdiff.text import closest, listed
 
 FORCE_CPU = "forceCpuNodeNames"
 
@@ -35,7 +35,7 @@ def check_free_dimensions(sizes: Mapping[str, int], model: Model) -> None:
     inputs = (*model.graph.inputs, *model.overridable)
     names = {name for input in inputs for _, name in _named_axes(model.declared.get(input))}
     if unknown := [name for name in sizes if name not in names]:
-        hint = closest(unknown[0], names) or "; it has none"
+        hint = closest(unknown[0], names) or (f"; it has {listed(sorted(names))}" if names else "; it has none")
         raise OrtdiffError(f"{DIMENSIONS}: no input of the model has a free dimension {unknown[0]!r}{hint}")
 
 

@@ -171,5 +171,5 @@ def _not_installed(name: str, installed: list[str]) -> str:
     elif name.lower() in known:
         advice = "install a build that has it in place of onnxruntime (onnxruntime-gpu has CUDA and TensorRT)"
     else:
-        advice = closest(name, known).removeprefix("; ")
+        advice = closest(name, known).removeprefix("; ") or "`ortdiff doctor` lists the targets"
     return f"this onnxruntime has no provider {name!r}, only {', '.join(installed)}; {advice}"

@@ -183,4 +183,5 @@ def _check_options(names: Iterable[str]) -> None:
         if name in _ADAPTER_OPTIONS:
             raise OrtdiffError(f"provider option {name!r} would change the adapter unseen; choose it with --adapter")
         if known and name not in known:
-            raise OrtdiffError(f"the WebGPU provider has no option {name!r}{closest(name, known)}")
+            hint = closest(name, known) or f"; it has {', '.join(sorted(set(known) - _ADAPTER_OPTIONS))}"
+            raise OrtdiffError(f"the WebGPU provider has no option {name!r}{hint}")

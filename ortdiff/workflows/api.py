@@ -128,13 +128,15 @@ def run_and_report(
     return report
 
 
-def prepare(sources: Sequence[ModelSource], options: Options) -> tuple[list[Model], Inputs]:
+def prepare(
+    sources: Sequence[ModelSource], options: Options, *, saves_inputs: bool = True
+) -> tuple[list[Model], Inputs]:
     """Loads the models and the first one's inputs, and refuses now what would spoil the run at its end."""
     models = [load_model(hub.resolve(source)) for source in sources]
     _check_node_globs(models, options.node)
     inputs = read_inputs(models[0], options)
     check_destinations(options, [*inputs.files, *(path for model in models for path in files_of(model))])
-    if options.save_inputs:
+    if options.save_inputs and saves_inputs:
         save_inputs(inputs.sets, options.save_inputs)
     return models, inputs
 

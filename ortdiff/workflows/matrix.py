@@ -40,7 +40,7 @@ def run_matrix(source: ModelSource, cells: Sequence[Options], progress: api.Prog
                 for number in numbers:
                     cell, (label, target) = cells[number], keys[number]
                     if cell.repro:
-                        cell = replace(cell, repro=cell.repro / folder_name(number, label, target))
+                        cell = replace(cell, repro=cell.repro / folder_name(str(number + 1), label, target))
                     models = [model, *([seconds[id(cell.against)]] if label else [])]
                     told = _of_cell(progress, f"{label or name} on {target}", len(runs), len(cells))
                     try:
@@ -52,7 +52,7 @@ def run_matrix(source: ModelSource, cells: Sequence[Options], progress: api.Prog
                     has_risen |= gated.has_risen
                     runs[number] = replace(api.build_report(models, inputs, cell, comparison, gated), against=label)
 
-    sizes = [_size(seconds.get(id(cell.against), model)) for cell in cells]
+    sizes = [size_of(seconds.get(id(cell.against), model)) for cell in cells]
     matrix = Matrix([runs[number] for number in range(len(cells))], sizes)
     if options.baseline and (new := [key for key in keys if not baselines.of(*key)]):
         places = ", ".join(f"{label or name} on {target}" for label, target in new)
@@ -61,9 +61,9 @@ def run_matrix(source: ModelSource, cells: Sequence[Options], progress: api.Prog
     return matrix
 
 
-def folder_name(number: int, *words: str | None) -> str:
+def folder_name(*words: str | None) -> str:
     """For a run's reproducers."""
-    return re.sub(r"[^\w.@-]+", "_", "-".join([str(number + 1), *filter(None, words)]))[:100]
+    return re.sub(r"[^\w.@-]+", "_", "-".join(filter(None, words)))[:100]
 
 
 def _with_own_settings(cells: Sequence[Options]) -> list[Options]:
@@ -95,7 +95,8 @@ def _distinct_names(models: Sequence[Model]) -> list[str]:
     return [f"{name} #{number}" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
 
 
-def _size(model: Model) -> int | None:
+def size_of(model: Model) -> int | None:
+    """In bytes, with its external data."""
     with suppress(OSError):
         return sum(path.stat().st_size for path in {path.resolve() for path in api.files_of(model)}) or None
     return None
