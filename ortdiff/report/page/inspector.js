@@ -1,91 +1,51 @@
-// One node, closely: its neighbours, facts, heat map and histogram. Text enters the page only as text nodes.
+// One node, closely: its findings, facts and neighbours.
 
-const MAX_NEIGHBOURS = 5;
-const HEAT_COLOURS = ["#0000", "#fee8a055", "#fee8a0", "#fed976", "#feb24c", "#fd8d3c", "#f9632f", "#e3311f", "#bd0f26", "#800026"];
+const MAX_NEIGHBOURS = 4;
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+function inspect(node, close) {
+  const { heatMap, histogram, worst } = node.detail ?? {};
+  return [
+    titleOf(node.name, close, copyButton("Copy name", () => node.name)),
+    caption(badge(node.verdict), " ", GLOSSARY.verdicts[node.verdict]),
+    ...(node.findings.length ? [block("Its findings", ...node.findings.map(mentionOf))] : []),
+    ...(heatMap ? [heatMapOf(heatMap)] : []),
+    factsOf(node),
+    ...(heatMap ? [worstOf(worst), histogramOf(histogram)] : []),
+    neighbours("Reads from", node.parents, "It reads only inputs and weights."),
+    neighbours("Read by", node.children, "No node reads it."),
+  ];
 }
 
-function block(title, className, ...children) {
-  return element("div", { className }, element("h3", {}, title), ...children);
+function titleOf(name, close, ...buttons) {
+  return element("header", {}, element("h2", {}, name), ...buttons, element("button", { className: "close", onclick: close }, "Close"));
 }
 
-// `choices` are the nodes of a finding, which stay on offer while the reader moves through the graph.
-function inspect(container, node, choices = []) {
-  const chip = (other) =>
-    element(
-      "button",
-      { className: `chip ${other.verdict}${other === node ? " current" : ""}`, onclick: () => inspect(container, other, choices) },
-      other.name,
-      element("small", {}, `${other.op} · ${other.verdict} · error ${other.error}`),
-    );
-  const side = (others, otherwise) => {
-    const telling = [...others].sort((a, b) => magnitude(b.error) - magnitude(a.error));
-    const rest = others.length - MAX_NEIGHBOURS;
-    const remark = others.length === 0 ? otherwise : rest > 0 ? `and ${rest} more` : "";
-    return element("div", {}, ...telling.slice(0, MAX_NEIGHBOURS).map(chip), remark && element("small", {}, remark));
-  };
-  const arrow = () => element("span", {}, "→");
-  const neighbours = element(
-    "div",
-    { className: "neighbours" },
-    side(node.parents, "reads only inputs and weights"), arrow(), side([node]), arrow(), side(node.children, "no node reads it"),
-  );
-  const parts = [block("Neighbours", "wide", neighbours), factsOf(node)];
-  if (choices.length > 1 || (choices.length && choices[0] !== node)) {
-    parts.unshift(block("Nodes of this finding", "wide", element("div", { className: "choices" }, ...choices.map(chip))));
-  }
-  if (node.detail?.heatMap) parts.push(picturesOf(node.detail));
-  container.replaceChildren(...parts);
+function mentionOf(finding) {
+  const sentences = [...finding.card.querySelectorAll(".said > p")].map((line) => line.cloneNode(true));
+  const link = element("a", { href: finding.address }, finding.rule || "the finding");
+  return element("div", { className: `mention ${finding.kind}` }, element("p", {}, badge(finding.kind), " ", link), ...sentences);
+}
+
+function neighbours(title, nodes, otherwise) {
+  const worstFirst = [...nodes].sort((a, b) => b.size("error") - a.size("error"));
+  return block(title, nodes.length ? chips(worstFirst, MAX_NEIGHBOURS) : caption(otherwise));
 }
 
 function factsOf(node) {
-  const facts = node.detail?.facts ?? [
-    ["op", `${node.op}, ran on: ${node.ranOn}`],
-    ["shape", node.shape],
-    ["figures", `atol ${node.atol}, rtol ${node.rtol}, avg ${node.avg}, median ${node.median}`],
-    ["more", "run ortdiff with --node and this name for its ranges, worst elements and heat map"],
-  ];
-  const entries = facts.flatMap(([label, text]) => [
-    element("dt", {}, label),
+  const facts = node.detail?.facts ?? [["op", `${node.op}, ran on: ${node.ranOn}`], ["shape", node.shape]];
+  const hasFigures = facts.some(([label]) => label === "figures");
+  const figures = hasFigures ? [] : FIGURES.map((name) => [name, node.text[name]]);
+  const entries = [...facts, ...figures].flatMap(([label, text]) => [
+    element("dt", { title: (!hasFigures && GLOSSARY.columns[label]) || "" }, label),
     element("dd", { className: label === "where" ? "where" : "" }, text),
   ]);
-  const made = block("Node", "", element("dl", {}, ...entries));
-  if (node.detail?.worst) {
-    const row = (tag, cells) =>
-      element("tr", {}, ...cells.map((text, column) => element(tag, { className: column ? "number" : "" }, text)));
-    const rows = node.detail.worst.map((cells) => row("td", cells));
-    made.append(element("table", {}, row("th", ["worst elements", "reference", "target", "ULP"]), ...rows));
-  }
-  return made;
+  const advice = hasFigures ? [] : [caption("Run ortdiff with --node and this name for its ranges, worst elements and heat map.")];
+  return block(`Node #${node.order}`, element("dl", { className: "facts" }, ...entries), ...advice);
 }
 
-function picturesOf({ heatMap, histogram }) {
-  const { rows, vertical, horizontal } = heatMap;
-  const canvas = element("canvas", { className: "heat-map", width: rows[0].length, height: rows.length });
-  const brush = canvas.getContext("2d");
-  rows.forEach((row, y) =>
-    [...row].forEach((level, x) => {
-      brush.fillStyle = level === "!" ? "#a23bf0" : HEAT_COLOURS[level];
-      brush.fillRect(x, y, 1, 1);
-    }),
-  );
-  const violet = rows.some((row) => row.includes("!")) ? " Violet is NaN or infinity." : "";
-  const caption = `Down: ${vertical}. Across: ${horizontal}. Darkest is the largest error.${violet}`;
-  const tallest = Math.log1p(Math.max(...histogram.map(([, count]) => count)));
-  const bars = histogram.map(([label, count]) => {
-    const bar = element("i", {});
-    bar.style.height = `${1 + (44 * Math.log1p(count)) / tallest}px`;
-    return element("div", {}, count ? count.toLocaleString("en") : "", bar, label);
-  });
-  return block(
-    "Where the errors lie",
-    "",
-    canvas,
-    element("p", { className: "caption" }, caption),
-    block("Elements by error, as a share of the range", "", element("div", { className: "histogram" }, ...bars)),
-  );
+function worstOf(worst) {
+  const row = (tag, cells) => element("tr", {}, ...cells.map((text, column) => element(tag, { className: column ? "number" : "" }, text)));
+  const table = element("table", {}, row("th", ["index", "CPU", "target", "ULP"]), ...worst.map((cells) => row("td", cells)));
+  const meaning = caption("ULP: how many steps of the tensor's type lie between the two values.");
+  return block("Worst elements", element("div", { className: "scroller" }, table), meaning);
 }
