@@ -106,3 +106,12 @@ def large_mean(name="norm"):
     feeds = {"x": normal(4, 16)}
     nodes = [node("Add", "x offset", "a"), node("LayerNormalization", "a gain", "b", name), node("Neg", "b", "y")]
     return model(nodes, feeds, constants={"offset": np.float32(1000), "gain": np.ones(16, np.float32)}), feeds
+
+
+def half_conv_transpose():
+    """ONNX Runtime computes its indices in float16, which has no odd numbers beyond 2,048."""
+    feeds = {"x": normal(1, 4, 900).astype(np.float16)}
+    nodes = [node("Neg", "x", "a"), node("ConvTranspose", "a w", "y", "upsample", strides=[6], pads=[3, 3])]
+    made = model(nodes, feeds, constants={"w": (normal(4, 4, 12, seed=1) / 4).astype(np.float16)})
+    made.graph.input[0].type.tensor_type.shape.dim[2].dim_param = "frames"
+    return made, feeds

@@ -35,9 +35,9 @@ def show(render: Callable[[int], list[Line]], *, stderr: bool = False) -> None:
     width = console.width if stream.isatty() or "COLUMNS" in os.environ else PIPED_WIDTH
     lines = render(min(max(width, WIDTHS[0]), WIDTHS[-1]))
     segments = [segment for line in lines for segment in (*line, Segment.line())]
-    with console.capture() as capture:
-        console.print(Segments(segments), crop=False, end="")
     with unless_closed(stream):
+        with console.capture() as capture:
+            console.print(Segments(segments), crop=False, end="")
         stream.write(capture.get())
         stream.flush()
 

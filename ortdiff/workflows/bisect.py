@@ -104,11 +104,12 @@ class _Search:
             reason = next(answer.reason for answer in self._answers.values() if isinstance(answer, Skipped))
             kind = "sizes" if self._range.dimension else "releases"
             raise OrtdiffError(f"fewer than two of these {kind} can run the model: {reason}")
-        pair = narrow(*ends, self._by_outputs) if _differ(*map(self._by_outputs, ends)) else ends
+        outputs_change = _differ(*map(self._by_outputs, ends))
+        pair = narrow(*ends, self._by_outputs) if outputs_change else ends
         by_outputs, by_nodes = (tuple(map(ask, pair)) for ask in (self._by_outputs, self._by_nodes))
         if all(isinstance(answer, Skipped) for answer in by_nodes):
             raise OrtdiffError(next(answer.reason for answer in by_nodes if isinstance(answer, Skipped)))
-        if _differ(*by_nodes):
+        if outputs_change and _differ(*by_nodes):
             return self._result(pair, by_nodes)
         if any(isinstance(answer, Skipped) for answer in by_nodes):  # as where every node falls back to the CPU
             return self._result(pair, by_outputs)
@@ -116,9 +117,9 @@ class _Search:
             pair = narrow(*ends, self._by_nodes)
             note = "The outputs alone do not show this change, so each step was a full comparison."
             return self._result(pair, tuple(map(self._by_nodes, pair)), note)
-        if _differ(*(outputs_pass := tuple(map(self._outputs_pass, pair)))):
+        if outputs_change and _differ(*(outputs_pass := tuple(map(self._outputs_pass, pair)))):
             return self._result(pair, outputs_pass, "Only the outputs' verdict changes: another finding fails on both.")
-        return self._result(ends, tuple(self._verdict(end) for end in ends))
+        return self._result(ends, tuple(map(self._verdict, ends)))
 
     def _by_outputs(self, position: int) -> Answer:
         if position not in self._answers:

@@ -1,3 +1,5 @@
+import errno
+import io
 import json
 import os
 import re
@@ -5,14 +7,14 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 
 import ortdiff
-from ortdiff import cli, files
+from ortdiff import files
+from ortdiff.text import closest
 from ortdiff.workflows import compare as engine
 from tests.models import model, node, normal
 
@@ -39,15 +41,6 @@ def project(tmp_path, monkeypatch):
     np.save("x.npy", X)
     Path("wrong.py").write_text(WRONG_RELU.format(factor=1.01))
     Path("worse.py").write_text(WRONG_RELU.format(factor=1.5))
-
-
-@pytest.fixture
-def run(capsys):
-    def run(arguments):
-        status = cli.run(arguments.split())
-        return SimpleNamespace(status=status, **capsys.readouterr()._asdict())
-
-    return run
 
 
 @pytest.fixture
@@ -228,6 +221,35 @@ def test_a_closed_pipe_and_an_ascii_terminal_do_not_change_the_status():
     process = start("model.onnx --all --target ort:cpu", env=os.environ | {"PYTHONIOENCODING": "ascii"})
     process.stdout.close()
     assert (process.stderr.read(), process.wait(timeout=60)) == ("", 0)
+
+
+@pytest.mark.parametrize("report", ["", "--json -"])
+@pytest.mark.parametrize(("number", "status"), [(errno.EINVAL, 0), (errno.ENOSPC, 2)])
+def test_a_pipe_that_is_closed_as_on_windows_does_not_change_the_status(run, monkeypatch, report, number, status):
+    class Failing(io.FileIO):
+        def write(self, data):
+            if os.path.samestat(os.fstat(self.fileno()), os.stat("out")):
+                raise OSError(number, os.strerror(number))
+            return len(data)
+
+    with Failing("out", "w") as raw, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", io.TextIOWrapper(raw, write_through=True))
+        assert run(f"model.onnx --target ort:cpu {report}").status == status
+
+
+def test_piped_output_is_utf_8_whatever_the_locale():
+    legacy = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    process = start("model.onnx --target ort:cpu", env=os.environ | legacy, encoding="utf-8")
+    assert "40×30" in process.communicate(timeout=60)[0]
+
+
+@pytest.mark.parametrize(
+    ("word", "suggestion"),
+    [("foo", None), ("e", None), ("forceCpuNodes", 0), ("layout", 1), ("MatMull", 2), ("enableint46", 3)],
+)
+def test_only_a_name_that_is_like_the_word_is_suggested(word, suggestion):
+    names = ["forceCpuNodeNames", "preferredLayout", "/encoder/layer.0/output/dense/MatMul", "enableInt64"]
+    assert closest(word, names) == ("" if suggestion is None else f"; the closest is {names[suggestion]!r}")
 
 
 def test_doctor_measures_the_adapter(run):
