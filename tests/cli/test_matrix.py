@@ -65,7 +65,7 @@ def test_runs_are_in_the_order_given_and_each_is_the_report_of_its_own_command(r
     ("options", "answer"),
     [
         ("", "ship same.onnx, the only variant that passes on every target"),
-        ("--require cosine>=0.99", "ship near.onnx, the smallest of the 2 that pass on every target"),
+        ("--require cosine>=0.99 --allow fault", "ship near.onnx, the smallest of the 2 that pass on every target"),
     ],
 )
 def test_the_screen_ranks_by_error_and_recommends_the_smallest_that_passes(run, options, answer):
