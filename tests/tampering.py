@@ -9,6 +9,7 @@ import ortdiff
 from ortdiff.model.graph import free_names
 from ortdiff.targets import open_target
 from ortdiff.targets.base import Outcome, Target
+from tests.models import model
 
 
 class Tampered(Target):
@@ -44,12 +45,12 @@ class Tampered(Target):
         return Outcome({name: values[name] for name in piece.wanted}, placement)
 
 
-def compare_tampered(model, inputs, faults, applies=lambda piece: True, **options):
+def compare_tampered(proto, inputs, faults, applies=lambda piece: True, **options):
     def tampered(name, settings):
         return Tampered(open_target(name, settings), faults, applies)
 
     with mock.patch("ortdiff.workflows.compare.open_target", tampered):
-        return ortdiff.compare(model, inputs, **{"target": "wgpu", "workaround": False} | options)
+        return ortdiff.compare(proto, inputs, **{"target": "wgpu", "workaround": False} | options)
 
 
 def blamed(report, kind="fault"):
@@ -58,6 +59,19 @@ def blamed(report, kind="fault"):
 
 def kinds(report):
     return sorted({finding.kind for finding in report.findings})
+
+
+def rules(report):
+    return {finding.rule for finding in report.findings}
+
+
+def failing(report):
+    return {finding.rule: finding.nodes for finding in report.findings if finding.fails}
+
+
+def case(*nodes, x, outputs=None, opset=17, **constants):
+    """A model with the one input `x`, and its feeds."""
+    return model(list(nodes), {"x": x}, outputs, constants, opset), {"x": x}
 
 
 def typical_index(tensor):

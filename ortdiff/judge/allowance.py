@@ -14,7 +14,7 @@ from ortdiff.judge.formulas import FORMULAS, formula_error
 from ortdiff.judge.metrics import blocks, differences
 from ortdiff.judge.scale import scale_of
 from ortdiff.judge.softmax import NORMALISING, check_rows
-from ortdiff.judge.sums import DEVIATIONS, FINISHING_ULPS, Checked, check_sums, checked
+from ortdiff.judge.sums import DEVIATIONS, FINISHING_ULPS, ROUNDING_DEVIATION, Checked, check_sums, checked
 from ortdiff.judge.terms import SUMS, terms_of
 from ortdiff.judge.tolerance import within
 from ortdiff.judge.wgsl import FLOAT16, FLOAT32, Evaluate, Precision, is_float
@@ -108,8 +108,7 @@ def longest_sum(node: Node, inputs: Sequence[Array], result: Array) -> int:
 
 def scatter_of_sum(length: int, magnitude: Array, typical: float, precision: Precision) -> Array:
     """The deviation of a sequential sum of terms that are not at hand, by those of a random walk to the same result."""
-    per_addition = precision.eps / 4  # a rounding's deviation, as a share of the partial sum
-    return np.asarray(per_addition * np.sqrt(length / 3) * np.hypot(magnitude, typical))
+    return np.asarray(ROUNDING_DEVIATION * precision.eps * np.sqrt(length / 3) * np.hypot(magnitude, typical))
 
 
 def _base(node: Node, cpu: Array, precision: Precision) -> tuple[float, float]:
@@ -166,7 +165,8 @@ def _check_conditioning(
         return found
     magnitude = np.nan_to_num(np.abs(cpu), posinf=0)
     allowed = allowed + precision.spread_factor * change
-    allowed = allowed + DEVIATIONS * scatter_of_sum(length, magnitude, scale_of(cpu).typical, precision)
+    # Twice the deviations, since the size of the partial sums is a matter of luck too.
+    allowed = allowed + 2 * DEVIATIONS * scatter_of_sum(length, magnitude, scale_of(cpu).typical, precision)
     # Equal terms lose up to a quarter of a ULP each; once the sum has stalled, it still keeps what it had by then.
     loss = length * precision.eps / 4
     stalling = magnitude * (loss if loss < 0.5 else 1 - 1 / (4 * loss))

@@ -25,6 +25,7 @@ LARGE_ANGLE = 1024.0  # from here, reducing it in float32 costs over 1e-4 of the
 # WebGPU's default limits.
 BINDING_BYTES, STORAGE_BUFFERS, WORKGROUPS = 128 << 20, 8, 65_535
 _TILE_ROWS = 32  # of a product, for each workgroup
+_SOFTMAX_LANES = 64  # every runtime spreads that sum over a workgroup
 _HEADROOM = 0.95  # a converted model's values drift a little
 _WATCHED = 8  # elements of a sum: the largest of as many stretches
 _NORMS = {"LayerNormalization", "SkipLayerNormalization", "InstanceNormalization", "GroupNormalization"}
@@ -121,7 +122,9 @@ def _lossy_sum(sight: Sight) -> LossySum | None:
     peaks = np.abs(np.cumsum(terms.values, 1)).max(1) * (fits | (node.op == "Softmax"))
     if peaks.max() > FLOAT16.largest:
         return LossySum(length, math.inf, np.float32(results[peaks.argmax()]), float(peaks.max()))
-    total = np.cumsum(terms.values.astype(np.float16), 1)[:, -1].astype(np.float64)
+    lanes = _SOFTMAX_LANES if node.op == "Softmax" else 1
+    narrow = np.pad(terms.values.astype(np.float16), ((0, 0), (0, -length % lanes))).reshape(len(exact), -1, lanes)
+    total = np.cumsum(narrow, 1)[:, -1].sum(1, np.float64)
     got = np.abs(total) ** terms.power * np.sign(total) * terms.scale
     excess = np.nan_to_num(np.abs(got - results), posinf=0) - DEFAULTS[FLOAT16] * (np.abs(results) + scale)
     if excess.max() > FLOAT16.tiny:

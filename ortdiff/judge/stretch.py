@@ -78,8 +78,8 @@ def _end(observation: Observation, name: str, replay: Value, cpu: Cpu) -> Charge
     if is_float(replayed):
         magnitude = np.nan_to_num(np.abs(replayed.astype(np.float64)), posinf=0) + scale_of(replayed).typical
         allowed = precision.base_ulps * precision.eps * magnitude + precision.tiny
-    factor = _STEP_FACTOR if coarseness.levels or not is_float(replayed) else precision.spread_factor
     has_steps = coarseness.levels or any(steps.operand_positions(node) for node in nodes)
+    factor = _STEP_FACTOR if has_steps or not is_float(replayed) else precision.spread_factor
     found, change = beyond(actual, replayed, allowed), np.zeros(())
     while found.wrong is not None and (drawn := next(draws, None)) is not None:
         draw = as_one_tensor(drawn)

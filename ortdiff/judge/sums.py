@@ -5,7 +5,7 @@ No element may lie outside what the orders give, by more than their roundings sc
 scatter more than they do. And it may not be off by a common factor: rounding scatters, a wrong kernel is biased.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,7 @@ from ortdiff.model.graph import Array
 
 # A bounded error exceeds this many deviations less often than a normal one does: under once in 5e8 elements.
 DEVIATIONS = 6.0
+ROUNDING_DEVIATION = 0.21  # of a rounding to nearest, in units of eps·|x|: √(1/12), averaged over the mantissas
 # For what follows the sum in float16: a scale or a division (2.5 ULP), and the result's own rounding.
 FINISHING_ULPS = 3.0
 
@@ -105,8 +106,10 @@ class _Envelope:
         self.is_what_the_cpu_added = bool(values.size and (np.abs(on_cpu - self._exact) <= cpu_error).all())
         flushed = self._exact - values.sum(1, where=terms.subnormal) if precision is FLOAT16 else self._exact
         self._results = [self._exact, on_cpu, flushed]
+        self._biased = list(self._results)  # the results that differ by more than scatter
         self._flushing = np.abs(flushed - self._exact)
         self._variance, self._lean = np.zeros(len(values)), np.zeros(len(values))
+        self._unlucky = _unlucky_deviation(values, precision)
         self._one_sided = np.abs(self._exact) > absolute / 2
         self._likeness: Array | None = None
 
@@ -117,6 +120,8 @@ class _Envelope:
 
     def widen(self, summed: Summed) -> None:
         self._results.append(summed.total)
+        if np.mean(np.square(summed.total - self._exact) / (summed.variance + 1e-300)) > 1:
+            self._biased.append(summed.total)
         self._variance, self._lean = np.maximum(self._variance, summed.variance), np.maximum(self._lean, summed.lean)
         self._low, self._high = np.min(self._results, 0), np.max(self._results, 0)
         self._deviation = np.sqrt(self._variance) + 1e-300
@@ -131,7 +136,7 @@ class _Envelope:
         # However a sum of one sign stalls, it keeps half of what the worst order here keeps: so it is never zero.
         kept = np.minimum(np.abs(self._low), np.abs(self._high)) / 2 - self._slack - self._flushing
         vanished = self._one_sided & (self._got * np.sign(self._exact) < kept) & (self._low * self._high > 0)
-        return np.asarray(self.counts & (~(self._excess() <= DEVIATIONS * self._deviation) | vanished))
+        return np.asarray(self.counts & (~(self._excess(self._results) <= self._scatter()) | vanished))
 
     def scatters(self, among: Array) -> bool:
         """By Laurent and Massart's bound on a sum of squares, as rarely as one element lies outside."""
@@ -139,7 +144,7 @@ class _Envelope:
             return False
         independent = among.sum() ** 2 / np.square(self._likeness[np.ix_(among, among)]).sum()
         rarity = DEVIATIONS**2 / 2 / independent
-        return bool(np.square(self._excess() / self._deviation)[among].mean() > 1 + 2 * np.sqrt(rarity) + 2 * rarity)
+        return bool(np.square(self._excess(self._biased) / self._deviation)[among].mean() > 1 + 2 * np.sqrt(rarity) + 2 * rarity)
 
     def common_factor(self, among: Array) -> float | None:
         """The least-squares factor between the target's sums and the exact ones, if no order explains it."""
@@ -158,12 +163,26 @@ class _Envelope:
         return None if permitted.min() - margin <= factor <= permitted.max() + margin else factor or 1e-300
 
     def allowed(self, row: int) -> float:
-        reach = np.maximum(self._high - self._exact, self._exact - self._low) + self._lean + self._slack
-        return float(((reach + DEVIATIONS * self._deviation) * self._to_result)[row])
+        reach = np.where(self._got > self._exact, self._high - self._exact, self._exact - self._low)
+        return float(((reach + self._lean + self._slack + self._scatter()) * self._to_result)[row])
 
-    def _excess(self) -> Array:
-        beyond = np.maximum(self._low - self._got, self._got - self._high)
+    def _scatter(self) -> Array:
+        return np.asarray(DEVIATIONS * np.hypot(self._deviation, self._unlucky))
+
+    def _excess(self, results: Sequence[Array]) -> Array:
+        beyond = np.maximum(np.min(results, 0) - self._got, self._got - np.max(results, 0))
         return np.asarray(np.maximum(beyond - self._slack - self._lean, 0))
+
+
+def _unlucky_deviation(values: Array, precision: Precision) -> Array:
+    """For an order that was not tried. Among millions of sums, some pass through far larger partial sums than most.
+
+    In a random order the partial sums are a Brownian bridge. The error that they cause has the tail exp(-πt), for t in
+    units of √(terms · Σ term²) roundings, and is allowed to be as rare as DEVIATIONS make a normal one.
+    """
+    spread = np.square(values - values.mean(1, keepdims=True)).sum(1)
+    per_addition = min(1.0, precision.eps * ROUNDING_DEVIATION * np.sqrt(np.count_nonzero(values, 1).max()))
+    return np.asarray(DEVIATIONS / (2 * np.pi) * per_addition * np.sqrt(spread))
 
 
 def _largest(scores: Array, count: int) -> Array:

@@ -197,7 +197,7 @@ class _Explanation:
         return sorted((costed for costed in known if costed.share >= SMALLEST_SHARE), key=lambda costed: -costed.share)
 
     def _promoted(self, budget: Sequence[Costed], cases: Sequence[Case]) -> list[Case]:
-        """Float16 nodes that no rule has named, and that alone take an output beyond tolerance."""
+        """Float16 nodes that no rule has named, and that alone spoil an output or make most of its error."""
         named = {
             node for case in cases if case.finding.kind in CAUSES and not case.finding.harmless for node in case.nodes
         }
@@ -208,7 +208,7 @@ class _Explanation:
             is_half = any(
                 name in self._run.halves for name in (counterpart.ends.values() if counterpart else last.writes)
             )
-            if is_half and named.isdisjoint(costed.nodes) and self._alone(costed.nodes, optimised=True):
+            if is_half and named.isdisjoint(costed.nodes) and (costed.share >= MOST or self._alone(costed.nodes, True)):
                 finding = Finding("precision/rounding", _names(costed.nodes), self._rounding(costed), Fix("float32"))
                 size = finding.evidence.local_error if isinstance(finding.evidence, Rounding) else None
                 finding = replace(
