@@ -85,6 +85,8 @@ class _Kernel:
         if cpu.dtype.kind in "OSU":
             return misshapen([node], name, WrongForm("strings", "", ""))
         is_half, overflow = precision is FLOAT16 and is_float(actual), None
+        if is_half and self._seen.coarseness.other_weights:
+            cpu = losses.with_clamped_masks(cpu, actual)
         largest, share = local_error(actual, cpu)
         self._errors[name] = max(self._errors.get(name, 0.0), share if share == share else math.inf)
         if is_half and not largest < 64 and (lost := losses.overflowed(actual, cpu)).any():  # two ULP, up there

@@ -14,6 +14,7 @@ from ortdiff.judge.tolerance import DEFAULTS, Tolerance, is_whole
 from ortdiff.judge.wgsl import FLOAT16, WHOLE_IN_FLOAT16
 from ortdiff.model.graph import Array, Node
 
+_CLAMPED_MASK = -9.9e3
 _COUNTING = ops.CASTING | {"Range", "CumSum", "Add", "Sub", "Mul"}
 
 
@@ -31,6 +32,12 @@ def overflow(nodes: Sequence[Node], name: str, exact: Array, lost: Array) -> Cha
     is_mask = bool(((values < 0) & (values > -1.01 * FLOAT16.largest)).all())
     evidence = Overflow(where(lost), float(np.abs(values).max()), is_mask)
     return charge("precision/overflow", nodes, evidence, "float32", size=1.0, tensor=name)
+
+
+def with_clamped_masks(exact: Array, actual: Array) -> Array:
+    """For a converted model: its mask constants were clamped to -1e4, or to float16's lowest value."""
+    clamped = (exact < -FLOAT16.largest) & (actual < _CLAMPED_MASK) & np.isfinite(actual)
+    return np.where(clamped, actual, exact) if clamped.any() else exact
 
 
 def loss(

@@ -61,7 +61,7 @@ def _made_large_here(observation: Observation, trail: Trail, ruling: Ruling) -> 
         return replace(ruling, charges=[flip])
     # A wrong index is no small error.
     has_cause = is_float(actual[history.worst_input]) if history.error_in else any(ruling.local_errors.values())
-    if ruling.charges or ruling.free or not has_cause:
+    if ruling.charges or ruling.free or not has_cause or observation.coarseness.levels:  # that error is made here
         return ruling
     precision = precision_of(*inputs, *operands(node.outputs, actual))
     precision = observation.coarseness.precision if precision is FLOAT32 else precision

@@ -23,7 +23,6 @@ from ortdiff.judge.scale import scale_of
 from ortdiff.judge.wgsl import FLOAT16, is_float
 from ortdiff.model.graph import Array, Node, Value, free_names
 
-_CLAMPED_MASK = -9.9e3  # converters clamp mask constants to -1e4 or to float16's lowest value
 _STEP_FACTOR = 4  # where whole steps flip, a draw shows their full size, and only their number varies
 
 
@@ -31,8 +30,9 @@ def judge_stretch(observation: Observation, cpu: Cpu) -> Ruling:
     charges, errors = [], {}
     for name in observation.seen:
         actual, replayed = observation.actual[name], (observation.replayed or {})[name]
-        if observation.coarseness.other_weights and observation.coarseness.precision is FLOAT16:
-            replayed = _with_clamped_masks(replayed, actual)
+        is_converted = observation.coarseness.other_weights and observation.coarseness.precision is FLOAT16
+        if is_converted and is_float(actual) and is_float(replayed) and actual.shape == replayed.shape:
+            replayed = losses.with_clamped_masks(replayed, actual)
         errors[name] = error_between(actual, replayed)
         charges.append(_end(observation, name, replayed, cpu))
     return Ruling([*filter(None, charges)][:1], errors)
@@ -113,10 +113,3 @@ def _overflow_inside(observation: Observation, cpu: Cpu) -> Charge | None:
                 if lost.any() and exact[lost].max() > 0:  # a mask that overflows does no harm
                     return losses.overflow([node], name, exact, lost)
     return None
-
-
-def _with_clamped_masks(replayed: Value, actual: Value) -> Value:
-    if not (is_float(actual) and is_float(replayed)) or actual.shape != replayed.shape:
-        return replayed
-    clamped = (replayed < -FLOAT16.largest) & (actual < _CLAMPED_MASK) & np.isfinite(actual)
-    return np.where(clamped, actual, replayed) if clamped.any() else replayed

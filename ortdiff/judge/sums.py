@@ -144,7 +144,9 @@ class _Envelope:
             return False
         independent = among.sum() ** 2 / np.square(self._likeness[np.ix_(among, among)]).sum()
         rarity = DEVIATIONS**2 / 2 / independent
-        return bool(np.square(self._excess(self._biased) / self._deviation)[among].mean() > 1 + 2 * np.sqrt(rarity) + 2 * rarity)
+        return bool(
+            np.square(self._excess(self._biased) / self._deviation)[among].mean() > 1 + 2 * np.sqrt(rarity) + 2 * rarity
+        )
 
     def common_factor(self, among: Array) -> float | None:
         """The least-squares factor between the target's sums and the exact ones, if no order explains it."""

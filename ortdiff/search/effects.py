@@ -62,6 +62,12 @@ class _Explanation:
     def _is_spoiled(self) -> bool:
         return self._assessment is None or bool(self._assessment.failing)
 
+    @property
+    def _is_coarse(self) -> bool:
+        """Then the error is made by many nodes, and not blown up from a last bit by one."""
+        narrowest = (output.tolerance.precision for output in self._standard.outputs.values())
+        return self._run.counterparts is not None or FLOAT16 in narrowest
+
     def explained(self) -> Explained:
         cases = with_hazards_come_true(self._run.ledger.cases)
         cases = [
@@ -245,7 +251,7 @@ class _Explanation:
             spoiled = replace(
                 spoiled, follows_from=tuple(dict.fromkeys(case.finding.kind for case in causes)), share=share
             )
-        elif budget and not any(case.finding.kind == "amplifier" for case in cases):
+        elif budget and (self._is_coarse or all(case.finding.kind != "amplifier" for case in cases)):
             nodes, spoiled = budget[0].nodes, replace(spoiled, share=budget[0].share)
         else:
             nodes = tuple(where_it_grows(failing[0], ledger, cases))

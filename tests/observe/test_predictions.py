@@ -61,7 +61,7 @@ PAIRS = {
     "sum-stall, scan": [case(node("CumSum", "x axis", "at"), x=full(k, 0.05), axis=np.int64(0)) for k in (4096, 256)],
     "sum-overflow": [case(node("ReduceMean", "x", "at"), x=100 + normal(k).astype(HALF) * 30) for k in (1024, 64)],
     "sum-overflow, softmax": [case(node("Softmax", "x", "at"), x=full(k, 0)) for k in (70000, 1500)],
-    "overflow": [case(node("Mul", "x x", "at"), x=full(2, value)) for value in (253, 240)],
+    "overflow": [case(node("Mul", "x x", "at"), x=full(2, value)) for value in (253.5, 240.5)],
     "flushed": [norm(ROWS, 1e-5), norm(ROWS[:3], 1e-5)],
     "one-pass-variance": [layer_norm(1000), layer_norm(10)],
     "int64": [case(node("Add", "x x", "at"), x=ints(5, value)) for value in (2**30, 2**29)],

@@ -181,7 +181,7 @@ def test_the_budget_of_a_second_model_is_by_role_and_by_cost_not_by_local_error(
         nodes, weights, last = [], {"little": np.float32(0.01)}, "x"
         for layer in (f"/layer.{number}" for number in range(3)):
             for role, levels in (("dense", 127), ("gate", 7)):
-                weight = normal(32, 32, seed=len(weights)) / 6
+                weight = normal(32, 32, seed=int(layer[-1]) + levels) / 6
                 weights[f"{layer}/{role}.w"] = weight
                 if rounded:
                     weights[f"{layer}/{role}.q"], weights[f"{layer}/{role}.s"] = (
