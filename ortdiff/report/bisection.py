@@ -68,6 +68,15 @@ class Bisection(Matrix):
             return plain(f"{first} {before}, and {second} {after}")
         return plain(f"both ends agree: the model {before} with {first} and with {second}")
 
+    def tried(self) -> dict[str, str]:
+        """Where the model passes, and where it fails. A full comparison has the last word."""
+        verdicts = {step.at: step.passed for step in self.steps if step.passed is not None}
+        sides = {
+            word: [str(at) for at, verdict in verdicts.items() if verdict is passed]
+            for word, passed in (("passes", True), ("fails", False))
+        }
+        return {word: plain(", ".join(tried)) for word, tried in sides.items() if tried}
+
     def remarks(self) -> list[str]:
         reasons: dict[str | None, list[str]] = {}
         for step in self.skipped:
@@ -134,10 +143,7 @@ def _changes(bisection: Bisection, width: int) -> list[Line]:
 
 
 def _steps(bisection: Bisection, width: int) -> list[Line]:
-    """A full comparison has the last word."""
-    verdicts = {step.at: step.passed for step in bisection.steps if step.passed is not None}
     lines = []
-    for word, passed in (("passes", True), ("fails", False)):
-        if tried := [str(at) for at, verdict in verdicts.items() if verdict is passed]:
-            lines += paragraph(", ".join(tried), width, DIM, lead=Segment(word.ljust(LEAD_WIDTH), DIM))
+    for word, tried in bisection.tried().items():
+        lines += paragraph(tried, width, DIM, lead=Segment(word.ljust(LEAD_WIDTH), DIM))
     return lines

@@ -3,6 +3,7 @@
 import jinja2
 
 from ortdiff.report import fix, generation, glossary, matrix, page_data, snippets, summary
+from ortdiff.report.bisection import Bisection
 from ortdiff.report.data import Report
 from ortdiff.report.matrix import Matrix
 from ortdiff.text import counted, figure, percent, plain, prose, shape_text
@@ -21,6 +22,7 @@ def render(report: Report | Matrix) -> str:
     )
     environment.tests["compared"] = lambda run: isinstance(run, Report)
     environment.tests["repaired"] = lambda run: isinstance(run, fix.FixReport)
+    environment.tests["bisected"] = lambda runs: isinstance(runs, Bisection)
     environment.globals.update(
         summary=summary,
         fix=fix,

@@ -43,7 +43,7 @@ def _node(node: NodeReport, parents: list[int]) -> list[Any]:
     tensor = summary.worst_output(node)
     error = severity(tensor)
     local = max((output.local_error or 0.0 for output in node.outputs), default=0.0)
-    figures = [error] * 4 if error == math.inf else [tensor.atol, tensor.rtol, tensor.avg_diff, tensor.median_diff]
+    figures = [math.inf if tensor.nonfinite else tensor.atol, tensor.rtol, tensor.avg_diff, tensor.median_diff]
     return [
         plain(node.name),
         plain(node.op),

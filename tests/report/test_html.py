@@ -7,15 +7,18 @@ from dataclasses import replace
 
 import pytest
 
+import ortdiff
 from ortdiff.evidence import Rounding
 from ortdiff.findings import VERDICTS, Finding, Setting, Workaround
 from ortdiff.gate.decision import Decision
 from ortdiff.report import glossary, snippets
+from ortdiff.report.bisection import Bisection, Step
 from ortdiff.report.data import FindingReport
 from ortdiff.report.fix import ChangeReport, FixReport, Repair, Side
 from ortdiff.report.matrix import Matrix, NotCompared
 from ortdiff.results import BudgetEntry, Generation, Measures, NearTie, OutputReport, TargetReport
 from ortdiff.text import plain
+from tests.models import model, node, normal
 from tests.reports import HOSTILE_NAMES, finding, hostile_report, report, row
 
 COMMAND = "ortdiff fix model_q4f16.onnx --text 'The capital of <France> is' --output model_q4f16.fixed.onnx"
@@ -173,6 +176,23 @@ def test_each_run_of_a_matrix_is_reached_from_its_table_and_has_addresses(opened
     page.go_back()
     page.press("Escape")
     assert page.value("location.hash") == "#run=1" and page.texts(".run .verdict") == ["FAIL"]
+
+
+def test_the_option_writes_the_page_of_a_real_matrix(browser, tmp_path):
+    feeds, path = {"x": normal(2, 3)}, tmp_path / "matrix.html"
+    made = model([node("Neg", "x", "y", "flip")], feeds)
+    ortdiff.compare(made, feeds, ["ort:cpu", "ort:none"], html=path, config=False)
+    browser.open(f"{path.as_uri()}#run=1&node=flip")
+    assert browser.texts("#matrix .verdict") == ["PASS", "ERROR"] and browser.texts("#selected h2") == ["flip"]
+
+
+def test_a_bisection_leads_with_what_appears_and_opens_the_side_that_fails(opened):
+    runs = [report([row("n")]), report([row("n")], [finding("fault", "n", fails=True)])]
+    steps = [Step(size, "outputs", size < 344) for size in (8, 343, 344)]
+    page = opened(Bisection(runs, dimension="frames", ends=(343, 344), passes=(True, False), steps=steps))
+    assert page.texts("h1") == ["FOUND frames=343 passes, and frames=344 fails"]
+    assert page.texts(".bisection") == ["fault n appears why passes 8, 343 fails 344"]
+    assert page.texts(".run .verdict") == ["FAIL"]
 
 
 def repaired(made, name):

@@ -25,12 +25,14 @@ def test_sorting_puts_the_worst_first_and_cuts_no_figure(opened):
     nodes = [row(f"n{number}", atol=0.5, rtol=value) for number, value in enumerate(values)]
     page = opened(report([*nodes, row("stray", nonfinite=1)]))
     page.click(".nodes th", 6)
-    worst_first = ["stray", "n5", "n2", "n4", "n1", "n7", "n3", "n0", "n8", "n6"]
+    worst_first = ["n5", "n2", "n4", "n1", "n7", "n3", "n0", "n8", "stray", "n6"]
     assert page.texts(".nodes th[aria-sort=descending]") == ["rtol"] and page.texts(NAMES) == worst_first
     assert "888,888" in page.texts(".nodes td.number")
     assert not any(page.each(".nodes .number", "e.scrollWidth > e.clientWidth"))
     page.click(".nodes th", 6)
     assert page.texts(NAMES) == worst_first[::-1]
+    page.click(".nodes th", 5)
+    assert page.texts(NAMES)[0] == "stray"
 
 
 def test_the_keyboard_walks_the_rows_and_keeps_its_place(opened):
@@ -99,7 +101,10 @@ def test_a_hazard_is_found_and_shown_although_the_verdict_is_another(opened):
     page.click(".search")
     page.press(*"hazard")
     assert page.texts(NAMES) == ["b", "c"]
+    page.hover(NAMES)
+    before = page.boxes(NAMES)[0]["top"]
     page.click(NAMES)
+    assert abs(page.boxes(NAMES)[0]["top"] - before) < 2  # though the panel has made the page narrower
     assert page.texts(".mention p + p") == ["flipped", "b may flip", "Fix: clip it"]
     page.click(".mention a", 1)
     assert page.texts(".finding:focus .said") == ["b may flip Fix: clip it"]

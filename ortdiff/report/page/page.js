@@ -26,23 +26,29 @@ function start(article) {
 }
 
 function showRun(number) {
-  const article = articles[number] ?? articles[document.querySelector("#matrix tbody tr")?.dataset.run ?? 0];
+  const article = articles[number] ?? articles[document.getElementById("matrix")?.dataset.first ?? 0];
   for (const other of articles) other.hidden = other !== article;
   for (const row of document.querySelectorAll("#matrix tbody tr")) row.ariaCurrent = articles[row.dataset.run] === article;
   if (!runs.has(article) && article.querySelector(".data")) runs.set(article, start(article));
   return article;
 }
 
+function readingPlace() {
+  const isAbove = (part, limit) => part.getBoundingClientRect().top < limit;
+  if (opener?.matches(".run *") && !isAbove(opener, 0) && isAbove(opener, innerHeight)) return opener;
+  const sections = [...document.querySelectorAll(".run:not([hidden]) > section")];
+  return scrollY ? sections.findLast((section) => isAbove(section, innerHeight / 2)) : null;
+}
+
 function showPanel(parts) {
   const hadFocus = panel.contains(document.activeElement);
   if (!hadFocus) opener = document.activeElement;
-  // The panel takes its room from the page, which must not move under the reader.
-  const anchor = [...document.querySelectorAll(".run:not([hidden]) > section")].findLast((part) => part.getBoundingClientRect().top < innerHeight / 2);
+  const anchor = readingPlace(); // the panel takes its room from the page, which must not move under the reader
   const top = anchor?.getBoundingClientRect().top;
   panel.replaceChildren(...parts);
   panel.hidden = !parts.length;
   panel.scrollTop = 0;
-  if (anchor && scrollY) scrollBy(0, anchor.getBoundingClientRect().top - top);
+  if (anchor) scrollBy(0, anchor.getBoundingClientRect().top - top);
   const staysInTable = opener?.matches(".nodes tr") && panel.getBoundingClientRect().left > 0;
   if (!panel.hidden && (hadFocus || !staysInTable)) panel.focus();
   else if (hadFocus) opener?.focus({ preventScroll: true });
