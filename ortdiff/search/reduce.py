@@ -112,12 +112,13 @@ def _random_like(array: Array, random: np.random.Generator) -> Array:
     if array.dtype.kind != "f":
         return np.asarray(random.integers(array.min(), array.max(), array.shape, array.dtype, endpoint=True))
     figures = array.mean(dtype=np.float64), array.std(dtype=np.float64), array.min(), array.max()
-    mean, spread, low, high = (float(f"{float(figure):.4g}") for figure in figures)
+    largest = float(np.finfo(array.dtype).max)
+    mean, spread, low, high = (min(max(float(f"{float(figure):.4g}"), -largest), largest) for figure in figures)
     values = random.standard_normal(array.shape, np.float32) * spread + mean
     if array.size > 2 * _PARAMETER:
         values.flat[:2] = high, low
     values = np.round(values) if is_whole(array) else values
-    return np.asarray(np.clip(values, array.min(), array.max()), array.dtype)
+    return np.asarray(np.clip(values, low, high), array.dtype)
 
 
 def _free_sizes(specimen: Specimen) -> set[int]:

@@ -139,10 +139,11 @@ class Trials:
         rulings = (judge(Observation(nodes, seen, values, exact, coarseness), cpu) for seen in ends)
         findings = [charge.finding for ruling in rulings for charge in ruling.charges]
         guilty = {found.tensor or "": found.rule for found in findings if found.kind == finding.kind}
+        guilty = {name: rule for name, rule in guilty.items() if name in actual}
         if finding.kind != "precision":
             return guilty
         spoiled = [name for name in actual if not Tolerance(precision=FLOAT16).holds(actual[name], exact[name])]
-        return dict.fromkeys([*guilty, *spoiled], "loss")
+        return {name: "loss" for name in (*guilty, *spoiled) if _fits(exact[name], actual[name])}
 
     def _is_as_far(self, actual: Array, exact: Array) -> bool:
         """As in the full model, and further than rounding the exact result twice would take it."""
@@ -169,6 +170,11 @@ def with_interface(model: Model, runs: Sequence[Arrays], outputs: Arrays) -> Mod
             shape = [size if len(seen) == 1 else None for size, seen in zip(value.shape, sizes, strict=True)]
             declared[name] = helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)
     return replace(model, declared=declared)
+
+
+def _fits(exact: Array, like: Array) -> bool:
+    """Otherwise no runtime could give the result."""
+    return np.array_equal(np.isfinite(exact), np.isfinite(exact.astype(like.dtype)))
 
 
 def _flips(actual: Array, exact: Array, among: Sequence[int]) -> bool:

@@ -68,10 +68,11 @@ class _Generating:
     def _encode(self, encoder: Encoder, feeds: Feeds, expected: Value) -> tuple[Value, bool]:
         """What the target's decoder reads, and whether that is wrong."""
         states, cases = encoder.on(self._target, feeds, expected)
-        if harmful := list(filter(_is_harmful, cases)):
-            counted = _counted_from(self._label(encoder.paths[1].name), harmful)
-            cases = [Case(case.finding, (), ()) for case in counted]  # their nodes are not the decoder's
-            self._add(self._place, Checked(self.parts[self._place].target, cases=cases))
+        name, harmful = encoder.paths[1].name, list(filter(_is_harmful, cases))
+        counted = _counted_from(self._label(name), harmful) if harmful else []
+        cases = [Case(case.finding, (), ()) for case in counted]  # their nodes are not the decoder's
+        notes = [f"For the generation, {name} ran on the target too."]
+        self._add(self._place, Checked(self.parts[self._place].target, cases=cases, notes=notes))
         return states, any(case.finding.kind == "output" for case in harmful)
 
     def _label(self, *labels: str) -> int:

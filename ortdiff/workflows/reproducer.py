@@ -29,6 +29,7 @@ from ortdiff.search.reproduce import reproduce
 from ortdiff.search.trial import Reproduction
 from ortdiff.targets.base import Target
 from ortdiff.targets.runtime import uses_float16
+from ortdiff.text import listed
 
 _TEMPLATES = Path(__file__).with_name("reproducer_templates")
 
@@ -98,6 +99,7 @@ def _files(found: Reproduction, finding: Finding, target: Target) -> dict[str, b
     files["report.md"] = _render(
         "report.md.jinja",
         finding=finding,
+        blamed=listed(finding.nodes, 8),
         reported=[sentences.message(finding), *map(sentences.remark, finding.remarks)],
         observed=sentences.observed(found.observed),
         specimen=specimen,
