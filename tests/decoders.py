@@ -32,7 +32,7 @@ def _mixing(embedded, past=PAST, present=PRESENT, tag=""):
     return [
         node("Concat", f"{past} {embedded}", present, f"append{tag}", axis=1),
         node("ReduceSum", f"{present} one", f"sum{tag}"),
-        node("Sin", f"sum{tag}", f"memory{tag}"),
+        node("Softsign", f"sum{tag}", f"memory{tag}"),
         node("Add", f"{embedded} memory{tag}", f"mixed{tag}"),
     ]
 

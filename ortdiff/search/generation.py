@@ -40,6 +40,7 @@ class Plan:
     decoders: tuple[Decoder, Decoder]  # the reference's and the target's
     steps: int
     end: Collection[int]  # the tokens that end a text
+    is_prompt_checked: bool  # node by node on this target, and not only on the one beside it
     is_doomed: bool = False  # the encoder is wrong, so no other cause is looked for
 
 
@@ -150,10 +151,13 @@ class _Search:
         """Whether a step that is beyond tolerance stays so. If it does, a finding says why."""
         if self._plan.is_doomed:
             return True
-        explained = self._compare({token_label(step): self._history.feeds(step)}) if step else self._plan.prompt
+        is_known = step == 0 and self._plan.is_prompt_checked
+        explained = self._plan.prompt if is_known else self._compare({token_label(step): self._history.feeds(step)})
         if self._spoils_logits(explained):
             return True
-        self._standard.add_floors(explained.standard.floors.get(self._logits, ()) if step else ())
+        if explained.run.is_corrected and any(case.finding.kind == "reference" for case in explained.cases):
+            return False  # it is the CPU that is off at this step
+        self._standard.add_floors(explained.standard.floors.get(self._logits, ()) if not is_known else ())
         record = self._records[step] if step < len(self._records) else None
         if record and record.distance is not None:
             self._history.measure_floor(step, record.assessed)

@@ -40,6 +40,7 @@ class _Generating:
         self._job, self._decoders, self._targets, self._target = job, decoders, targets, targets[-1]
         self._place = len(targets) - 1
         self._prompts = parts[self._place].sets or parts[0].sets
+        self._is_prompt_checked = bool(parts[self._place].sets)
         self.parts = list(parts)
         self.labels: list[str] = []  # of the sets that were compared after the user's
 
@@ -50,7 +51,9 @@ class _Generating:
             states, is_doomed = self._encode(encoder, encoder_feeds, prompt.run.reference.feeds[ENCODER_STATES])
             shipment = replace(shipment, feeds={**shipment.feeds, **self._decoders[1].typed({ENCODER_STATES: states})})
         end = SpecialTokens.beside(job.model.path).end
-        plan = Plan(prompt, shipment, self._decoders, job.options.generate or 1, end, is_doomed)
+        plan = Plan(
+            prompt, shipment, self._decoders, job.options.generate or 1, end, self._is_prompt_checked, is_doomed
+        )
         result = generate(plan, self._target, self._compare)
         cases = [Case(replace(finding, input_set=number), (), ()) for finding in result.findings]
         self._add(self._place, Checked(self.parts[self._place].target, cases=cases, notes=result.notes))

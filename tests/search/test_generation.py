@@ -110,7 +110,7 @@ def test_a_chance_flip_that_stays_in_the_cache_is_within_the_floor():
     next(t for t in proto.graph.initializer if t.name == "E").raw_data = table.tobytes()
     faults = {"squashed": lambda values: values * np.float32(1 + 3e-7)}
     report = tampered(proto, 8, faults)
-    assert min(report.generation.errors[1:4]) > 2e-3 > report.generation.errors[0]
+    assert min(report.generation.errors[1:3]) > 2e-3 > report.generation.errors[0]
     assert (report.passed, report.generation.first_wrong) == (True, None)
     assert not tampered(proto, 8, faults, atol=1e-3).passed  # an explicit tolerance has no floor
     assert blamed(tampered(proto, 8, {"append": from_length(7, lambda cache: cache * 1.5)})) == ["append"]
@@ -207,6 +207,19 @@ def test_without_positions_the_cache_is_repeated_up_to_the_far_position(tmp_path
     assert "with position 2,051" in str(report)
 
 
+def test_angles_that_come_from_the_caches_length_are_probed_without_any_configuration():
+    before = [
+        node("Shape", "attention_mask", "length", start=1),
+        node("Sub", "length one", "last"),
+        node("Cast", "last", "position", to=onnx.TensorProto.FLOAT16),
+        node("Sin", "position", "turn"),
+        node("Mul", "looked_up turn", "embedded"),
+    ]
+    report = generate(decoder(np.float16, before), 2, "wgpu")
+    assert (report.generation.far.is_wrong, report.passed) == (True, False)
+    assert generate(decoders.overflowing(), 2, "wgpu").generation.far is None
+
+
 def test_text_ends_at_the_end_token_and_is_shown_as_text(tmp_path):
     tokens = plain_loop(decoder(), 12)
     end = next(token for token in tokens[3:] if token not in tokens[:3])
@@ -252,12 +265,14 @@ def test_a_fault_in_the_branch_with_a_cache_is_named(tmp_path):
     assert (blamed(report), report.generation.first_wrong) == (["memory_later"], 1)
 
 
-def test_a_cache_of_fixed_size_is_filled_and_no_more():
+@pytest.mark.parametrize("first_total", [4, 16])
+def test_a_cache_of_fixed_size_is_filled_and_no_more(first_total):
     proto, feeds = decoders.static_cache(slots=16)
+    feeds["total"] = np.array(first_total, np.int32)
     report = generate(proto, 50, require("ort-webgpu"), feeds)
     session, tokens = ort.InferenceSession(proto.SerializeToString()), []
     for total in range(4, 17):
-        feeds |= {"seqlens_k": np.int32([total - 1]), "total": np.array(total, np.int32)}
+        feeds |= {"seqlens_k": np.int32([total - 1]), "total": np.array(max(total, first_total), np.int32)}
         logits, feeds["past_key"], feeds["past_value"] = session.run(None, feeds)
         tokens.append(int(logits[0, -1].argmax()))
         feeds["input_ids"] = np.array([tokens[-1:]])

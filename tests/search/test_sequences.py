@@ -91,8 +91,9 @@ def test_a_healthy_model_passes_under_graph_capture(target):
 
 def test_attention_with_a_cache_of_fixed_size_is_blamed_on_the_release_that_ignores_its_length():
     proto, prompt = decoders.static_cache(slots=32)
+    prompt["total"] = np.array(32, np.int32)
     caches = {name: normal(1, 1, 32, 16, seed=seed) for seed, name in enumerate(("past_key", "past_value"))}
-    step = caches | {"input_ids": np.array([[7]]), "seqlens_k": np.int32([4]), "total": np.array(5, np.int32)}
+    step = caches | {"input_ids": np.array([[7]]), "seqlens_k": np.int32([4]), "total": prompt["total"]}
     report = ortdiff.compare(proto, [prompt, step], require(EARLY_PROVIDER), config=False, workaround=False)
     assert blamed(report) == ["attended"]
     assert ortdiff.compare(proto, None, "wgpu", config=False).passed

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -19,6 +20,7 @@ Feeds = Mapping[str, Value]
 FAR_POSITION = 5001
 FAR_LENGTH = 2051  # where only a cache of that length gets there
 _FAR_CACHE_BYTES = 512 << 20
+_COUNTER = re.compile("(past|total)_seq(uence)?_len(gth)?")
 
 
 class Decoder:
@@ -39,7 +41,11 @@ class Decoder:
         if self._mask and len(self._mask.shape or "..") != 2:
             raise OrtdiffError(f"--generate extends a mask of two dimensions, and {self._mask.name!r} is {self._mask}")
         whole = [item.name for item in inputs if item.dtype.kind in "iu" and item not in (self._ids, self._mask)]
-        self._counters = [name for name in whole if self._counts_tokens(name)]
+        self._last, self._total = (
+            next((name for name in whole if self._usage.feeds_attention(name, slot)), None)
+            for slot in (LAST_POSITIONS, TOTAL_LENGTH)
+        )
+        self._counters = [name for name in whole if name in (self._last, self._total) or _COUNTER.fullmatch(name)]
         self._positions = [name for name in whole if "position" in name and name not in self._counters]
         self._types = [name for name in whole if name == f"{prefix}token_type_ids"]
         self._flags = [item.name for item in inputs if item.dtype == bool and self._usage.picks_branch(item.name)]
@@ -70,6 +76,8 @@ class Decoder:
             new = {name: np.concatenate([tensor(feeds[name]), value], -1) for name, value in new.items()}
         for name in self._counters:
             new[name] = tensor(feeds[name]) + (ids.shape[-1] if "past" in name else 1)
+        if self._last and self._total:  # with a cache of fixed size, the total may be that size throughout
+            new[self._total] = np.maximum(tensor(feeds[self._total]), new[self._last].max() + 1)
         new |= {name: np.ones_like(feeds[name]) for name in self._flags}
         if self._mask:
             new[self._mask.name] = self._longer(tensor(feeds[self._mask.name]))
@@ -77,9 +85,7 @@ class Decoder:
 
     def room(self, feeds: Feeds) -> int | None:
         """How many steps the model's context holds from these feeds on, where that is known."""
-        fixed = [tensor(feeds[self._mask.name]).shape[-1]] if self._mask and self._mask_is_fixed else []
-        limit = min([*fixed, *self._stated_limits()], default=None)
-        return None if limit is None else max(1, limit - self.position(feeds))
+        return None if self._context is None else max(1, self._context - self.position(feeds))
 
     def position(self, feeds: Feeds) -> int:
         """Of the last token, counted from 0."""
@@ -87,15 +93,14 @@ class Decoder:
             return int(tensor(feeds[self._positions[0]]).max())
         if self._mask:
             return int(np.count_nonzero(tensor(feeds[self._mask.name]), axis=-1).max()) - 1
-        totals = [name for name in self._counters if self._usage.feeds_attention(name, TOTAL_LENGTH)]
-        if totals:
-            return int(tensor(feeds[totals[0]]).max()) - 1
+        if self._last:
+            return int(tensor(feeds[self._last]).max())
         cached = [tensor(feeds[name]).shape[axis] for name, axis in self._growing().items()]
         return int(max(cached, default=0) + tensor(feeds[self._ids.name]).shape[-1] - 1)
 
     def far_steps(self, prompt: Feeds, second: Feeds) -> Iterator[dict[str, Value]]:
         """Ways to a far position, the cheapest first: the text moved there, or its cache repeated up to there."""
-        limit = min([*self._stated_limits(), *filter(None, [context_length(self._model.path)])], default=None)
+        limit = self._context
         feeds = prompt if tensor(prompt[self._ids.name]).shape[-1] > 1 else second
         shift = min(FAR_POSITION, limit - 1 if limit else FAR_POSITION) - self.position(feeds)
         if self._positions and shift > 0:
@@ -103,7 +108,9 @@ class Decoder:
         growing, shift = self._growing(), FAR_LENGTH - self.position(second)
         caches = {name: tensor(second[name]) for name in growing}
         size = sum(cache.nbytes // max(1, cache.shape[growing[name]]) for name, cache in caches.items()) * FAR_LENGTH
-        if caches and limit and limit > FAR_LENGTH and shift > 0 and size <= _FAR_CACHE_BYTES:
+        # Only a model that promises the length, or computes angles for any, is held to so long a cache.
+        reaches = limit > FAR_LENGTH if limit else not self._usage.ops.isdisjoint(("Sin", "Cos"))
+        if caches and reaches and shift > 0 and size <= _FAR_CACHE_BYTES:
             new = {name: _repeated(cache, growing[name], shift) for name, cache in caches.items()}
             new |= {name: tensor(second[name]) + shift for name in (*self._positions, *self._counters)}
             if self._mask:
@@ -122,14 +129,13 @@ class Decoder:
             return np.pad(mask, [(0, 0), (0, 1)], constant_values=1)
         return np.asarray((mask != 0) | (np.arange(mask.shape[1]) == (mask == 0).argmax(1)[:, None]))
 
-    def _counts_tokens(self, name: str) -> bool:
-        is_read = any(self._usage.feeds_attention(name, slot) for slot in (LAST_POSITIONS, TOTAL_LENGTH))
-        return is_read or bool(re.fullmatch("(past|total)_seq(uence)?_len(gth)?", name))
-
-    def _stated_limits(self) -> list[int]:
-        """The tables and fixed caches that a position must fit."""
-        limits = [self._usage.attention_capacity, *map(self._usage.position_limit, self._positions)]
-        return list(filter(None, limits))
+    @cached_property
+    def _context(self) -> int | None:
+        """The most tokens that its configuration promises, and its tables and fixed caches hold."""
+        fixed = self._mask.shape[-1] if self._mask and self._mask.shape else None
+        limits = [fixed, context_length(self._model.path), self._usage.attention_capacity]
+        limits += map(self._usage.position_limit, self._positions)
+        return min((limit for limit in limits if isinstance(limit, int)), default=None)
 
     def _growing(self) -> dict[str, int]:
         """The caches that gain a token at each step, and along which axis."""
