@@ -1,16 +1,15 @@
 """Why a step of a generation is wrong, though it is right alone: from the reference's cache, on a fresh session."""
 
-import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
 from ortdiff.errors import CannotRun, TargetFailed
-from ortdiff.judge import ops
 from ortdiff.judge.noise import CpuNoise
+from ortdiff.judge.observation import Compute
 from ortdiff.judge.outputs import Assessed, Standard
-from ortdiff.judge.tokens import StepStandard
+from ortdiff.judge.tokens import LeaningNoise, StepStandard, is_quantiser
 from ortdiff.model.graph import Array
 from ortdiff.model.inputs.stepping import Feeds
 from ortdiff.observe.decoding import NoisySide, ReferenceSide, Step, TargetSide
@@ -36,26 +35,46 @@ class History:
     def feeds(self, step: int) -> Feeds:
         return self._steps([step])[step].feeds
 
+    def may_be_first_flip(self, seen: Assessed | None) -> bool:
+        """A quantised model is exact until noise first flips a quantiser, and no floor so far may have shown that."""
+        distance = seen and seen.report.distance
+        return bool(distance and distance > HOPELESS * self.standard.floor()) and self._quantises
+
     def measure_floor(self, step: int, seen: Assessed) -> None:
         """Noise stays in the cache, so what it does to a step shows only if the earlier steps have it too."""
-        shipment, decoder, standard = self.reference.shipment, self.reference.decoder, self.standard
-        # Whether noise flips a quantiser is luck, so one quiet draw says little there.
-        is_chancy = any(
-            ops.quantises_inside(node) or re.search("QuantizeLinear", node.op)
-            for node in shipment.model.graph.all_nodes()
-        )
-        for draw in range(MAX_DRAWS):
-            is_hopeless = draw and not is_chancy and (seen.report.distance or 0) > HOPELESS * standard.floor()
-            if not standard.has_floor or standard.is_within_floor(seen) or is_hopeless:
-                return
-            self.prompt.run.ledger.requests.progress("measuring the floor", draw, MAX_DRAWS)
-            noisy = NoisySide(shipment, decoder, CpuNoise(shipment.line.cpu, steady_nodes(self.prompt.run), draw))
+        for noisy in self._draws(seen):
             sides = zip(
                 self.live[: step + 1], self.reference.steps(self.tokens), noisy.steps(self.tokens), strict=False
             )
             with suppress(CannotRun):  # the noise sent an index out of range
                 for live, own, moved in sides:
-                    standard.add_floors([standard.assess(moved.rows[live], own.rows[live]).report])
+                    self.standard.add_floors([self.standard.assess(moved.rows[live], own.rows[live]).report])
+                    if self.standard.is_within_floor(seen):
+                        return
+
+    def measure_floor_at(self, feeds: Feeds, seen: Assessed) -> None:
+        for noisy in self._draws(seen):
+            with suppress(CannotRun):
+                rows = noisy.step(feeds).rows, self.reference.step(feeds).rows
+                self.standard.add_floors([self.standard.assess(*rows).report])
+
+    def _draws(self, seen: Assessed) -> Iterator[NoisySide]:
+        """Until the step is within the floor, or clearly beyond."""
+        cpu, steady = self.reference.shipment.line.cpu, steady_nodes(self.prompt.run)
+        noises: list[Compute] = [CpuNoise(cpu, steady, draw) for draw in range(MAX_DRAWS)]
+        leaning: list[Compute] = [LeaningNoise(cpu, noises.pop(), steady, way) for way in (1, -1) if self._quantises]
+        for draw, noise in enumerate([*leaning, *noises]):
+            is_hopeless = (
+                draw >= max(1, len(leaning)) and (seen.report.distance or 0) > HOPELESS * self.standard.floor()
+            )
+            if not self.standard.has_floor or self.standard.is_within_floor(seen) or is_hopeless:
+                return
+            self.prompt.run.ledger.requests.progress("measuring the floor", draw, MAX_DRAWS)
+            yield NoisySide(self.reference.shipment, self.reference.decoder, noise)
+
+    @property
+    def _quantises(self) -> bool:
+        return any(map(is_quantiser, self.reference.shipment.model.graph.all_nodes()))
 
     def first_wrong_sequence(self, last: int) -> dict[int, Feeds]:
         """The first step that spoils its logits or its cache on one session, after the fewest steps that it needs."""

@@ -1,7 +1,7 @@
 """Decode on both sides, and find the first step that is really wrong.
 
 The target first follows the reference's tokens to the end, so that every step's logits can be compared. Only a step
-that is beyond tolerance costs more: a comparison node by node, then the floor, then the search of `earlier_steps`.
+that is beyond tolerance costs more: a comparison node by node, and then the experiments of `earlier_steps`.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -151,6 +151,11 @@ class _Search:
         """Whether a step that is beyond tolerance stays so. If it does, a finding says why."""
         if self._plan.is_doomed:
             return True
+        record = self._records[step] if step < len(self._records) else None
+        if step and record and self._history.may_be_first_flip(record.assessed):
+            self._history.measure_floor(step, record.assessed)
+            if not self._fails(step):
+                return False
         is_known = step == 0 and self._plan.is_prompt_checked
         explained = self._plan.prompt if is_known else self._compare({token_label(step): self._history.feeds(step)})
         if self._spoils_logits(explained):
@@ -158,7 +163,6 @@ class _Search:
         if explained.run.is_corrected and any(case.finding.kind == "reference" for case in explained.cases):
             return False  # it is the CPU that is off at this step
         self._standard.add_floors(explained.standard.floors.get(self._logits, ()) if not is_known else ())
-        record = self._records[step] if step < len(self._records) else None
         if record and record.distance is not None:
             self._history.measure_floor(step, record.assessed)
             if not self._fails(step):
@@ -201,6 +205,8 @@ class _Search:
         if self._far is None:
             return None
         (feeds, assessed), decoder = self._far, self._reference.decoder
+        if assessed and assessed.spoiled and self._history.may_be_first_flip(assessed):
+            self._history.measure_floor_at(feeds, assessed)
         position, is_wrong = decoder.position(feeds), assessed is None or self._standard.fails(assessed, agreeing=1.0)
         is_wrong = is_wrong and self._spoils_logits(self._compare({f"position {position:,}": feeds}))
         return FarPosition(position, assessed.report.distance if assessed else None, is_wrong)
