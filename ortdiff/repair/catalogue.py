@@ -5,6 +5,7 @@ from functools import partial
 
 from ortdiff.repair import attention, conv, conv_transpose, dequantize, formulas, pads, resize, unfuse
 from ortdiff.repair.broadcasts import explicit_broadcasts
+from ortdiff.repair.columns import in_columns
 from ortdiff.repair.draft import Draft
 from ortdiff.repair.edit import Edit, Rewrite
 from ortdiff.repair.exact_rounding import exact_quotient, exact_root
@@ -31,6 +32,7 @@ FOR_BOUNDARIES: dict[str, Rewrite] = {
 FOR_DEFECTS: dict[str, Rewrite] = {
     "float32": in_float32,
     "stages": in_stages,
+    "columns": in_columns,
     "integer-indices": resize.by_integer_indices,
     "range-reduction": reduce_range,
     "two-pass": two_pass_norm,

@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from ortdiff.model.graph import Array
-from ortdiff.repair.draft import RANK, Draft, Unfit, set_constant
+from ortdiff.repair.draft import RANK, SMALL, Draft, Unfit, set_constant
 from ortdiff.repair.schemas import constant, infer, schema
 
 Operand: TypeAlias = ir.Value | Array | float | Sequence[float] | None
@@ -118,8 +118,13 @@ class Edit:
         if not isinstance(operand, np.ndarray | np.generic):
             is_float = array.dtype.kind == "f" and array.size and like is not None
             array = array.astype(dtype_of(like).numpy() if is_float and like else np.int64)
-        output = self._insert(ir.node("Constant", [])).outputs[0]
-        set_constant(output, array)
+        if array.size <= SMALL:
+            output = self._insert(ir.node("Constant", [])).outputs[0]
+            set_constant(output, array)
+        else:
+            output = ir.Value(name=self.draft.fresh_name(f"{self.node.name}/weight"))
+            set_constant(output, array)
+            self._graph.register_initializer(output)
         return output
 
     def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:

@@ -42,6 +42,10 @@ def narrow(draft: Draft, keep: Iterable[str]) -> list[str]:
     return staying
 
 
+def computes_in_float16(draft: Draft) -> bool:
+    return any(uses_type(node, FLOAT16) and node.op_type not in {*MOVING, "Constant"} for node in draft.nodes.values())
+
+
 def _must_stay(node: ir.Node, opset: int) -> bool:
     if is_op(node, "If", "Shape", "Size"):
         return False

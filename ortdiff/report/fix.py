@@ -28,6 +28,7 @@ REWRITES = {
     "wide-snap": "treats a value within 64 ULP of a boundary as on it",
     "arithmetic-on-cpu": "does the arithmetic before it on the CPU, by way of float64",
     "stages": "works in stages of at most seven tensors",
+    "columns": "takes its weight in blocks of columns",
     "integer-indices": "gathers samples at positions worked out in integers",
     "indices-on-cpu": "gathers samples at positions that the CPU works out",
     "range-reduction": "takes whole periods off the angle first",

@@ -68,12 +68,15 @@ def fix_and_report(
     inputs = api.read_inputs(model, options)
 
     # Imported here, so that bad input is refused without waiting for the runtimes.
+    from ortdiff.repair.float16 import computes_in_float16
     from ortdiff.repair.store import Original
     from ortdiff.workflows.compare import Job
     from ortdiff.workflows.fix_bench import Bench
     from ortdiff.workflows.fix_loop import Loop
 
     original = Original(model.path, model)
+    if to and computes_in_float16(original.draft):
+        raise OrtdiffError(f"{model.path.name} already computes in float16; leave out --to, or give the float32 model")
     original.check_output(output, [*inputs.files, *options.kernels, *filter(None, [options.config])])
     api.check_destinations(options, [*inputs.files, *original.files, *original.files_for(output)])
     if options.save_inputs:

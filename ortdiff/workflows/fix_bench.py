@@ -23,6 +23,7 @@ from ortdiff.workflows.compare import OWN, RUNTIME, Job, check, run_comparison
 
 _TIMED_RUNS = 3
 _TIMED_SECONDS = 2.0  # after which no further run is begun
+_SLOW_SECONDS = 20.0  # beside a run this long, compiling shaders hardly counts
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class Bench:
         return Shipment(with_overrides(model, feeds), without(model.graph.nodes, drawn), feeds, names)
 
     def seconds(self, model: Model) -> float | None:
-        """Of a run on a session that has run before. Our own kernels are not what ships, and are not timed."""
+        """Of the best run on one session. Our own kernels are not what ships, and are not timed."""
         if not self.main.capabilities.is_runtime:
             return None
         self.tell("timing")
@@ -113,7 +114,9 @@ class Bench:
                 started = time.perf_counter()
                 succeeded(session.run(shipment.feeds), self.main)
                 times.append(time.perf_counter() - started)
-        return min(times[1:], default=None)
+                if times[0] > _SLOW_SECONDS:
+                    break
+        return min(times, default=None)
 
     @cached_property
     def _standards(self) -> list[Standard]:

@@ -19,6 +19,7 @@ from ortdiff.workflows.fix_nodes import NodeSearch
 from ortdiff.workflows.fix_precision import Widening
 
 MAX_ROUNDS = 8  # of whole comparisons
+_TRIED = (*REPAIRED, "smaller-tensors")  # only a weight can be made smaller, so a comparison promises nothing
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,10 @@ class Loop:
     def tried(self, changes: Sequence[Change]) -> Trial:
         key = tuple((change.rewrite, change.nodes) for change in changes)
         if key not in self._trials:
-            self._trials[key] = self._bench.trial(self._built(changes)[1])
+            try:
+                self._trials[key] = self._bench.trial(self._built(changes)[1])
+            except Unfit:
+                self._trials[key] = Trial([None])
         return self._trials[key]
 
     def _built(self, changes: Sequence[Change]) -> tuple[Draft, Model]:
@@ -107,19 +111,30 @@ class Loop:
 
     def _respond(self, comparison: Comparison) -> None:
         known, wanted = list(self._changes), self._wanted(comparison)
-        actionable = [finding for finding in wanted if finding.fix and finding.fix.action in REPAIRED and finding.nodes]
+        actionable = [finding for finding in wanted if finding.fix and finding.fix.action in _TRIED and finding.nodes]
         for finding in actionable:
             assert finding.fix
             widened = self._widening.for_finding(finding, self._changes) if finding.fix.action == WIDEN else []
             if widened:
                 self._changes += widened
                 self._take_precautions()
+                self._drop_unfit()
             elif finding.fix.action != WIDEN or finding.kind == "fault":
                 self._rewrite(finding, known)
         is_spoiled = any(finding.kind in ("output", "precision") for finding in wanted)
         is_stuck = self._changes == known and self._widening.applies
         if is_stuck and (is_spoiled or (self._converts and not self.tried(known).passes)):
             self._changes += self._widening.by_budget(comparison.budget or (), known, self.tried)
+            self._drop_unfit()
+
+    def _drop_unfit(self) -> None:
+        """Other types can take a rewrite's pattern away. If its cause is still there, the next round finds it."""
+        for change in [change for change in self._changes if change.nodes and change.rewrite != WIDEN]:
+            others = [other for other in self._changes if other.rewrite == WIDEN or not other.nodes]
+            try:
+                applied(self._original, [*others, change])
+            except Unfit:
+                self._changes = [other for other in self._changes if other is not change]
 
     def _wanted(self, comparison: Comparison) -> list[Finding]:
         """What fails, and hazards too unless they are allowed or waived."""

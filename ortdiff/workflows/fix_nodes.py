@@ -22,6 +22,7 @@ _MADE_FOR: dict[Action, tuple[str, ...]] = {
     "integer-indices": ("integer-indices", "indices-on-cpu"),
     "reduce-range": ("range-reduction", "cpu"),
     "stages": ("stages", "formula"),
+    "smaller-tensors": ("columns",),
     "two-pass": ("two-pass",),
     "float32": (),
 }
