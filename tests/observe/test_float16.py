@@ -26,6 +26,7 @@ def test_a_pool_of_zeros_is_a_fault_that_no_allowance_for_outputs_hides():
 
 def test_a_product_that_drops_four_of_2048_terms_is_a_fault():
     x, w = half(1, 2048), half(2048, 10, seed=1) / 40
+    x[:, -4:] = 1
     short = (x[:, :-4].astype(np.float32) @ w[:-4].astype(np.float32)).astype(HALF)
     assert blamed(compare_tampered(*case(node("MatMul", "x w", "head"), x=x, w=w), {"head": lambda _: short})) == [
         "head"
