@@ -28,7 +28,11 @@ class TargetNoise:
     def start(self, nodes: Sequence[Node], given: Mapping[str, Value]) -> dict[str, Value]:
         """A narrower type rounds the inputs and weights too; in any type, this shows the first node's conditioning."""
         values = {name: given[name] for name in free_names(nodes)}
-        for name in values.keys() & {node.inputs[position] for node in nodes for position in ops.data_positions(node)}:
+        # A table that is only looked up gets its noise where it is read.
+        data = {node.inputs[i] for node in nodes for i in ops.data_positions(node) if node.op != "Gather"}
+        for name in values.keys() & data:
+            if not self._coarseness.other_weights and self._cpu.is_weight(name):
+                continue
             if is_rounded(value := operands([name], values)[0]):
                 magnitude = np.nan_to_num(np.abs(value, dtype=np.float32), posinf=0)
                 amplitude = self._precision(name).eps * magnitude + (value.size > 1) * self._quantum(value)
@@ -45,8 +49,9 @@ class TargetNoise:
         return [self._noisy(node, inputs, name, value) if is_float(value) else value for name, value in results]
 
     def _noisy(self, node: Node, inputs: Sequence[Array], name: str, result: Array) -> Array:
+        is_looked_up = node.op == "Gather" and self._coarseness.other_weights
         is_inexact = is_rounded(result) or (node.op in INEXACT and result.size)
-        if not is_inexact or (ops.is_exact(node) and not self._coarseness.levels):
+        if not is_inexact or (ops.is_exact(node) and not self._coarseness.levels and not is_looked_up):
             return result
         precision, magnitude = self._precision(name), np.abs(result)
         amplitude: Array | float = self._quantum(result)

@@ -26,6 +26,8 @@ class Cpu(Protocol):
     def by_the_book(self, node: Node, inputs: Sequence[Array]) -> list[Array] | None:
         """In float64, by ONNX's own implementation, where that can be had and trusted."""
 
+    def is_weight(self, name: str) -> bool: ...
+
     def outputs_of(self, node: Node, values: Values) -> list[Value]: ...
 
     def each(

@@ -13,9 +13,13 @@ from ortdiff.targets.reference import Reference, run_by_the_book
 
 
 class ModelCpu:
-    def __init__(self, model: Model, *, widen: bool = True) -> None:
-        """With `widen` it is the reference, which computes float16 in float32."""
-        self._model, self._reference = model, Reference(model.opsets, model.constants, widen=widen)
+    def __init__(self, model: Model, *, widen: bool = True, to_the_bit: bool = True) -> None:
+        """With `widen` it is the reference, which computes float16 in float32.
+
+        To equal a plain run `to_the_bit`, each product needs a session of its own; experiments do without.
+        """
+        self._model = model
+        self._reference = Reference(model.opsets, model.constants if to_the_bit else None, widen=widen)
 
     def evaluate(self, node: Node, inputs: Sequence[Array]) -> list[Array]:
         return _tensors(self._reference.run(node, [np.asarray(value) for value in inputs]))
@@ -23,6 +27,9 @@ class ModelCpu:
     def by_the_book(self, node: Node, inputs: Sequence[Array]) -> list[Array] | None:
         outputs = run_by_the_book(node, inputs, self._model.opsets)
         return None if outputs is None else _tensors(outputs)
+
+    def is_weight(self, name: str) -> bool:
+        return name in self._model.constants
 
     def outputs_of(self, node: Node, values: Values) -> list[Value]:
         if is_constant(node):

@@ -5,15 +5,20 @@ tensors. After a fault the target is healed: it goes on with the reference's ten
 """
 
 import math
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
+from ortdiff.errors import CannotRun
 from ortdiff.evidence import TargetError
 from ortdiff.judge.compare import as_one_tensor, error_between, tensors_in
 from ortdiff.judge.observation import Observation, Ruling, charge
 from ortdiff.model import control
-from ortdiff.model.graph import Graph, Model, Node, Value
+from ortdiff.model.graph import Graph, Model, Node, Value, free_names
 from ortdiff.model.piece import is_constant
 from ortdiff.observe import schedule
 from ortdiff.observe.cpu import narrowed
@@ -25,6 +30,7 @@ from ortdiff.observe.schedule import footprint, inputs_of, store
 from ortdiff.observe.sides import Sides
 from ortdiff.observe.slices import Slice, Slicer
 from ortdiff.results import TensorReport
+from ortdiff.targets.background import in_background
 from ortdiff.targets.base import Target
 from ortdiff.targets.reference import widened
 
@@ -40,6 +46,7 @@ class _Walk:
         self._slicer, self._randoms = Slicer(model, target), Randoms(model, requests.seed, feeds)
         self._ahead: set[Node] = set()  # the reference has their outputs, and they have not been judged yet
         self._slice, self._slice_nodes = Slice(), schedule.SLICE_NODES
+        self._pending: tuple[list[Node], Future[Slice]] | None = None
         self._is_healed = False
 
     def run(self) -> Run:
@@ -72,17 +79,39 @@ class _Walk:
                 self._observe(node, iteration)
 
     def _next_slice(self, nodes: Sequence[Node], start: int) -> None:
+        """A runtime in another process runs the slice after this one while this one is judged."""
+        is_steady, capabilities = self._slice_nodes == schedule.SLICE_NODES, self._target.capabilities
         self._slice_nodes = min(schedule.SLICE_NODES, 2 * self._slice_nodes)
-        taken, on_cpu = self._run_ahead(nodes, start)
-        self._slice = self._slicer.run(taken, self._actual, on_cpu)
+        if not (is_steady and capabilities.is_runtime) or capabilities.is_cpu:
+            taken, on_cpu = self._run_ahead(nodes, start)
+            self._slice = self._slicer.run(taken, self._actual, on_cpu)
+        else:
+            taken, running = self._pending or self._start(*self._run_ahead(nodes, start), self._actual)
+            self._pending, following, on_cpu = None, list[Node](), False
+            with suppress(CannotRun):  # it is raised again when that node's turn comes
+                following, on_cpu = self._run_ahead(nodes, nodes.index(taken[-1], start) + 1)
+            self._slice = running.result()
+            if following and not self._slice.culprit:
+                self._pending = self._start(following, on_cpu, ChainMap(self._slice.outcome.tensors, self._actual))
         if error := self._slice.passing_error:
             evidence = TargetError(brief(error), once=True)
             self._sides.ledger.file(charge("fault/target-error", [taken[0], taken[-1]], evidence, size=1.0))
 
+    def _start(self, nodes: list[Node], on_cpu: bool, values: Mapping[str, Value]) -> tuple[list[Node], Future[Slice]]:
+        feeds = {name: values[name] for name in free_names(nodes)}
+        return nodes, in_background(partial(self._slicer.run, nodes, feeds, on_cpu))
+
+    def _settle(self) -> None:
+        """Before anything else is asked of the target, or its inputs change."""
+        if self._pending:
+            wait([self._pending[1]])
+            self._pending = None
+
     def _drop_slice(self) -> None:
         """What the target ran ahead is lost, so it will run ahead less."""
-        self._slice_nodes = max(1, len(self._slice.outcome.placement) - len(self._slice.nodes))
-        self._slice = Slice()
+        self._settle()
+        done = len(self._slice.outcome.placement) - len(self._slice.nodes)
+        self._slice, self._slice_nodes = Slice(), min(max(1, done), schedule.SLICE_NODES // 2)
 
     def _run_ahead(self, nodes: Sequence[Node], start: int) -> tuple[list[Node], bool]:
         """The next slice, and whether it is one node that stays on the CPU."""
@@ -134,12 +163,12 @@ class _Walk:
         if ruling.trusts_target:
             self._correct_reference(node)
         elif healing:
+            self._drop_slice()
             if any(self._actual.get(name) is None for name in node.writes):  # run it to learn the outputs' types
                 given = dict(zip(node.inputs, self._expected_inputs(node), strict=True))
                 store(node, self._slicer.own_types.outputs_of(node, given), self._actual)
                 sides.lineage.note_types(node, self._actual)
             self._heal(healing)
-            self._drop_slice()
 
     def _to_heal(self, observation: Observation, ruling: Ruling, tensors: Sequence[TensorReport]) -> Sequence[str]:
         node = observation.nodes[-1]
@@ -160,6 +189,7 @@ class _Walk:
         return actual.dtype.kind != "f" or not np.array_equal(np.isfinite(actual), np.isfinite(healed))
 
     def _correct_reference(self, node: Node) -> None:
+        self._settle()
         given = dict(zip(node.inputs, self._expected_inputs(node), strict=True))
         self._expected.update(
             (name, widened(value)) for name, value in self._slicer.attempt([node], given).tensors.items()

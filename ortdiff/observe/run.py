@@ -30,7 +30,7 @@ class Shipment:
 
     @cached_property
     def line(self) -> Line:
-        return Line(self.model, self.nodes, self.feeds, ModelCpu(self.model))
+        return Line(self.model, self.nodes, self.feeds, ModelCpu(self.model, to_the_bit=False))
 
     def renamed(self, values: Mapping[str, Value]) -> Outputs:
         return {name: values[own] for name, own in self.names.items()}

@@ -29,6 +29,7 @@ from ortdiff.targets.base import Target
 MOST = 0.5  # of the error: findings that take this much with them are its cause
 NEARLY_ALL = 0.9  # and then there is no other to look for
 _FAR_LARGER = 10  # an error that a node makes alone, against all that the shipped model has: so it is not made there
+_AS_ROUNDED = 1.5  # times the walk's error: the optimised model rounds elsewhere, but no more, so it adds no defect
 _MAX_MEASURED = 8  # findings
 _MAX_PROMOTED = 2  # entries of the budget
 
@@ -83,6 +84,8 @@ class _Explanation:
 
         if self._is_spoiled and (share or 0) < MOST and not isinstance(self._shipped, TargetFailed):
             cases += self._unstable(self._shipped, cases)
+            if not self._is_spoiled:  # in such a model any node alone is beyond tolerance
+                cases = [c.changed(harmless="tolerated") if c.finding.kind == "precision" else c for c in cases]
         budget = None
         if self._run.ledger.requests.budget or self._is_spoiled:
             budget = self._budget(harmful, searches=self._run.ledger.requests.budget or (share or 0) < NEARLY_ALL)
@@ -142,6 +145,9 @@ class _Explanation:
             return Localiser(run, self._target, self._earlier).explain_failure(str(shipped))
         is_out = self._is_spoiled and any(error_between(shipped[name], run.walked[name]) for name in shipped)
         if not is_out and (run.standard.is_close(shipped, run.walked) or run.standard.is_close(shipped)):
+            return []
+        walked = run.standard.assess(run.walked)
+        if not self._is_spoiled and not run.is_healed and self._error <= _AS_ROUNDED * walked.error(self._telling):
             return []
         localiser = Localiser(run, self._target, self._earlier)
         self._starts = localiser.drift_starts

@@ -7,6 +7,7 @@ import numpy as np
 
 from ortdiff.errors import OrtdiffError
 from ortdiff.findings import DEFECTS
+from ortdiff.judge import ops
 from ortdiff.judge.compare import as_one_tensor, wrong_form
 from ortdiff.judge.metrics import identical
 from ortdiff.judge.observation import operands
@@ -27,13 +28,25 @@ def is_discarded(case: Case, run: Run) -> bool:
     if case.wrong is None or not all(name in line.producers for name in case.wrong):
         return False
     is_defect = case.finding.kind in DEFECTS
-    after = _descendants(run, list(case.wrong), None if is_defect else _NEARBY * len(case.wrong))
-    if not is_defect and _DISCARDING.isdisjoint(node.op for node in after):
+    if not is_defect and not _may_end_nearby(run, list(case.wrong)):
         return False
+    after = _descendants(run, list(case.wrong), None if is_defect else _NEARBY * len(case.wrong))
     nodes = line.leading_to([*case.wrong, *(name for node in after for name in node.writes)])
     with suppress(OrtdiffError):  # a wild index or size
         return all(_dies_out(nodes, case.wrong, run, reach) for reach in (1.0, _WILD, -_WILD))
     return False
+
+
+def _may_end_nearby(run: Run, names: list[str]) -> bool:
+    """Whether every way from these tensors soon meets a node that selects."""
+    limit = (_NEARBY + 1) * len(names)
+    for name in names:  # it grows, breadth first
+        if len(names) > limit or name in run.standard.outputs:
+            return False
+        for node in run.reference.line.readers.get(name, ()):
+            if node.op not in _DISCARDING | ops.SHAPE_READERS:
+                names += [written for written in node.writes if written not in names]
+    return True
 
 
 def _descendants(run: Run, names: list[str], limit: int | None) -> set[Node]:
