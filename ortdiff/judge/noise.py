@@ -90,6 +90,10 @@ class CpuNoise:
         outputs = self._cpu.outputs_of(node, given)
         if ops.is_exact(node) or node.op in ops.CASTING:
             return outputs
+        if node.op in ("DFT", "STFT") and is_float(bins := outputs[0]) and bins.size:
+            # Every bin sums the whole frame, so even one that should be zero is as far off as the loudest.
+            loudest = np.abs(bins).max((node.attributes.get("axis", -2) if node.op == "DFT" else -2, -1), keepdims=True)
+            return [_jittered(bins, FLOOR_ULPS * FLOAT32.eps * loudest, self._random)]
         is_composite = node.op not in ops.ARITHMETIC
         ulps = FLOOR_ULPS if is_composite else 1
         return [self._moved(out, ulps, is_composite) if is_float(out) and is_rounded(out) else out for out in outputs]

@@ -76,12 +76,20 @@ def _size(case: Case) -> float:
     return case.finding.size or 0.0
 
 
+def has_come_true(hazard: Case, cases: Sequence[Case]) -> bool:
+    struck = (node for case in cases if case.finding.kind in CAUSES for node in case.accused)
+    return _is_foreseen(hazard) and set(struck).issuperset(hazard.accused)
+
+
+def _is_foreseen(case: Case) -> bool:
+    """A boundary's hazard is more than its flips: it lists every element that may flip."""
+    return case.finding.kind == "hazard" and not case.finding.elements and case.finding.rule != "hazard/float16-unfit"
+
+
 def with_hazards_come_true(cases: Sequence[Case]) -> list[Case]:
     """Such a hazard is the cause of a fault, or the same as a `precision` finding, whose twins it adds."""
-    hazards = [case for case in cases if case.finding.kind == "hazard" and not case.finding.elements]
-    hazards = [case for case in hazards if case.finding.rule != "hazard/float16-unfit"]
-    struck = {node for case in cases if case.finding.kind in CAUSES for node in case.accused}
-    absorbed, result = [case for case in hazards if struck.issuperset(case.accused)], []
+    hazards = list(filter(_is_foreseen, cases))
+    absorbed, result = [case for case in hazards if has_come_true(case, cases)], []
     for case in cases:
         finding = case.finding
         if finding.kind == "fault" and (met := [h.finding for h in hazards if set(h.accused) & set(case.accused)]):

@@ -11,7 +11,7 @@ from ortdiff.findings import CAUSES, DEFECTS, Finding, Fix
 from ortdiff.judge.allowance import longest_sum
 from ortdiff.judge.compare import error_between
 from ortdiff.judge.observation import operands
-from ortdiff.judge.outputs import Assessment, Standard
+from ortdiff.judge.outputs import FLOOR_MARGIN, Assessment, Standard
 from ortdiff.judge.wgsl import FLOAT16, WHOLE_IN_FLOAT16
 from ortdiff.model.graph import Node
 from ortdiff.observe.cases import Case, with_hazards_come_true
@@ -204,7 +204,9 @@ class _Explanation:
 
     def _budget(self, harmful: Sequence[Case], searches: bool) -> list[Costed]:
         known = [Costed(case.nodes, case.finding.effect or 0.0) for case in harmful]
-        if searches and 0 < self._error < math.inf:
+        floors = [self._assessment.outputs[name].report.floor or 0.0 for name in self._telling if self._assessment]
+        is_noise = FLOOR_MARGIN * min(floors, default=0.0) >= self._error  # any change then moves it as much
+        if searches and self._error < math.inf and not is_noise:
             return search_budget(self._run, self._share, known)
         return sorted((costed for costed in known if costed.share >= SMALLEST_SHARE), key=lambda costed: -costed.share)
 

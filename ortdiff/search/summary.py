@@ -13,7 +13,7 @@ from ortdiff.findings import CAUSES, KINDS, Finding, gravest
 from ortdiff.judge.observation import operands
 from ortdiff.judge.outputs import Assessment
 from ortdiff.judge.wgsl import FLOAT16, is_float
-from ortdiff.observe.cases import Case
+from ortdiff.observe.cases import Case, has_come_true
 from ortdiff.observe.ledger import tensor_badness, worse_run
 from ortdiff.results import Comparison, NodeReport, OutputReport, TargetReport, severity
 from ortdiff.search.effects import Explained
@@ -68,6 +68,7 @@ def conclude(parts: Sequence[Checked], *, report_drift: bool) -> Comparison:
     main, beside = _as_shipped(parts[0], parts[1:]), parts[1:]
     nodes = _nodes(main, beside)
     cases = _merged([case for part in (*beside, main) for case in part.cases])
+    cases = [case for case in cases if not has_come_true(case, cases)]
     for case in cases:
         for node in case.accused:
             if report := nodes.get(node.index):

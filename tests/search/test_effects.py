@@ -359,3 +359,12 @@ def test_a_requirement_that_could_not_work_is_refused(require, message):
 def test_the_spectral_distance_of_audio():
     report = compare_tampered(*case(node("Neg", "x", "audio"), x=normal(1, 8000) / 9), {"audio": scaled(0.5)})
     assert report.outputs[0].measures.spectral_db == pytest.approx(20 * np.log10(2), abs=0.01)
+
+
+def test_the_floor_of_a_spectrum_covers_the_sign_of_a_bin_that_should_be_zero():
+    nodes = node("STFT", "x hop _ length", "bins"), node("Mul", "bins k", "loud"), node("Tanh", "loud", "y")
+    tone = np.float32(1 + np.sin(np.arange(2000) / 9))[None, :, None]
+    spectrum = case(*nodes, x=tone, hop=np.int64(5), length=np.int64(20), k=np.float32(1e5))
+    report = ortdiff.compare(*spectrum, "wgpu")
+    assert not report.outputs[0].within_tolerance
+    assert report.passed
