@@ -120,7 +120,8 @@ def run_and_report(
     baseline = baselines.for_one_run(next(map(name_of, models[1:]), None), comparison.targets[0].name)
     gated = apply_gate(comparison, options, baseline)
     report = build_report(models, inputs, options, comparison, gated)
-    if not options.against and any(f.action in REPAIRED and not (f.harmless or f.excused) for f in report.findings):
+    seen_by_fix = [f for f in report.findings if (f.input_set or 0) < len(inputs.sets)]  # it generates no text
+    if not options.against and any(f.action in REPAIRED and not (f.harmless or f.excused) for f in seen_by_fix):
         report.command = fix_command
     if baselines.is_matrix and not baseline:
         report.notes.insert(0, "The baseline has no run of this model on this target, so it excuses nothing.")

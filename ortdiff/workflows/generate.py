@@ -9,6 +9,7 @@ from ortdiff.model.companions import find
 from ortdiff.model.graph import Value
 from ortdiff.model.inputs import Inputs, SpecialTokens, Tokenizer
 from ortdiff.model.inputs.media import ENCODER_STATES
+from ortdiff.model.inputs.save import add_inputs
 from ortdiff.model.inputs.stepping import Decoder, Feeds
 from ortdiff.observe.cases import Case
 from ortdiff.results import Comparison, Generation
@@ -19,6 +20,8 @@ from ortdiff.targets.base import Target
 from ortdiff.workflows.compare import Job, check, checking, concluded
 from ortdiff.workflows.generate_encoder import Encoder
 
+_HOW_TO_FIX = "`ortdiff fix` needs the step that went wrong: --save-inputs FOLDER saves it, and its --inputs reads it."
+
 
 def run_generation(job: Job, inputs: Inputs) -> Comparison:
     decoders, encoder = (Decoder(job.model), Decoder(job.shipped_model)), Encoder.of(job)
@@ -27,6 +30,8 @@ def run_generation(job: Job, inputs: Inputs) -> Comparison:
     with checking(job) as (parts, targets):
         work = _Generating(job, decoders, parts, targets)
         generations = [work.decode(number, encoder, feeds) for number, feeds in enumerate(inputs.encoder_sets)]
+    if (folder := job.options.save_inputs) and folder.is_dir():
+        add_inputs(work.steps, folder)
     told = max(generations, key=lambda each: (each.is_wrong, each.first_difference is not None))
     return replace(concluded(job, work.parts), generation=_with_texts(told, job.model.path), later_sets=work.labels)
 
@@ -42,6 +47,7 @@ class _Generating:
         self._prompts = parts[self._place].sets or parts[0].sets
         self._is_prompt_checked = bool(parts[self._place].sets)
         self.parts = list(parts)
+        self.steps: list[dict[str, Value]] = []  # the feeds of those that were compared node by node
         self.labels: list[str] = []  # of the sets that were compared after the user's
 
     def decode(self, number: int, encoder: Encoder | None, encoder_feeds: Feeds) -> Generation:
@@ -60,9 +66,12 @@ class _Generating:
         return replace(result.generation, input_set=number)
 
     def _compare(self, sets: Mapping[str, Feeds]) -> Explained:
-        job = replace(self._job, input_sets=[self._decoders[0].typed(feeds) for feeds in sets.values()])
+        self.steps += map(self._decoders[0].typed, sets.values())
+        job = replace(self._job, input_sets=self.steps[-len(sets) :])
         checked, first = check(job, self._target), self._label(*sets)
         self._add(self._place, replace(checked, cases=_counted_from(first, checked.cases)))
+        if any(case.finding.fix for case in filter(_is_harmful, checked.cases)) and not job.second:
+            self._add(self._place, Checked(checked.target, notes=[_HOW_TO_FIX]))
         if self._place and any(map(_is_harmful, checked.cases)):  # the table of nodes is that of our own kernels
             own = check(job, self._targets[0])
             self._add(0, replace(own, cases=_counted_from(first, own.cases)))

@@ -65,6 +65,14 @@ def test_an_overflow_at_a_late_token_is_found_there_and_not_before(target, tmp_p
     assert ElementTree.parse(files["junit"]).getroot().get("failures") == "2"
 
 
+def test_the_saved_steps_let_fix_repair_a_late_token(tmp_path):
+    onnx.save(decoders.overflowing(), tmp_path / "model.onnx")
+    assert not generate(tmp_path / "model.onnx", 30, "wgpu", save_inputs=tmp_path / "steps").passed
+    fixed = tmp_path / "fixed.onnx"
+    ortdiff.fix(tmp_path / "model.onnx", output=fixed, inputs=tmp_path / "steps", target="wgpu", config=False)
+    assert generate(fixed, 30, "wgpu").passed
+
+
 def test_after_the_first_wrong_step_the_target_goes_its_own_way():
     flipped = decoder(after=[node("Tanh", "mixed", "squashed"), node("Neg", "squashed", "hidden")])
     report = tampered(decoder(), 8, {"hidden": np.negative})

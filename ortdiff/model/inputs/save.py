@@ -36,7 +36,12 @@ def _save_folder(sets: list[dict[str, Value]], folder: Path) -> None:
     files.check_folder_writable(folder)
     if any(folder.glob("test_data_set_*")):
         raise OrtdiffError(f"{folder} already holds test data; remove it, or name another folder")
-    for number, feeds in enumerate(sets):
+    add_inputs(sets, folder)
+
+
+def add_inputs(sets: list[dict[str, Value]], folder: Path) -> None:
+    """After those that are there."""
+    for number, feeds in enumerate(sets, len(list(folder.glob("test_data_set_*")))):
         subfolder = folder / f"test_data_set_{number}"
         subfolder.mkdir(parents=True)
         for position, (name, value) in enumerate(feeds.items()):
