@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -12,6 +13,10 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.webgpu.startup import shorten_startup
 
 TYPES_BEST_FIRST = ["DiscreteGPU", "IntegratedGPU", "Unknown", "CPU"]
+_LINUX_ADVICE = (
+    "Install your GPU's driver or, without a GPU, Mesa's software one "
+    "(Debian and Ubuntu: apt install mesa-vulkan-drivers; Fedora: dnf install mesa-vulkan-drivers)"
+)
 
 
 @dataclass(frozen=True)
@@ -55,10 +60,8 @@ def choose_adapter(wanted: str | None = None) -> Adapter:
     """`wanted` is an index, or a part of an adapter's name, backend or driver."""
     adapters = list_adapters()
     if not adapters:
-        raise OrtdiffError(
-            "no WebGPU adapter was found. Install your GPU's driver or, without a GPU, Mesa's software one "
-            "(Debian and Ubuntu: apt install mesa-vulkan-drivers; Fedora: dnf install mesa-vulkan-drivers)"
-        )
+        advice = _LINUX_ADVICE if sys.platform == "linux" else "Install or update your GPU's driver"
+        raise OrtdiffError(f"no WebGPU adapter was found. {advice}")
     if wanted is None:
         return adapters[0]
     by_index = [adapter for adapter in adapters if wanted == str(adapter.index)]

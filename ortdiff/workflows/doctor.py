@@ -2,7 +2,6 @@
 
 import importlib
 import platform
-import sys
 
 import numpy as np
 
@@ -33,8 +32,7 @@ def examine(adapter: str | None = None) -> Checkup:
     except OrtdiffError as error:
         if adapters:
             raise
-        lack = error if sys.platform == "linux" else "no WebGPU adapter was found; install or update your GPU's driver"
-        checkup.targets.append(Check("wgpu", f"unusable: {lack}", False))
+        checkup.targets.append(Check("wgpu", f"unusable: {error}", False))
     else:
         checkup.measured, checkup.arithmetic = str(chosen), measure_arithmetic(chosen)
         checkup.targets.append(Check("wgpu", f"ortdiff's kernels, {chosen}"))

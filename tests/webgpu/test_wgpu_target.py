@@ -186,14 +186,20 @@ def test_a_broken_kernel_file(tmp_path, text, message):
         target(kernels=kernel_file(tmp_path, text))
 
 
-def test_choosing_an_adapter(monkeypatch):
+def test_choosing_an_adapter():
     chosen = target().adapter
     assert adapters.choose_adapter(str(chosen.index)) == adapters.choose_adapter(str(chosen).upper()) == chosen
     with pytest.raises(OrtdiffError, match=r"no adapter matches 'abacus'.* 0: "):
         adapters.choose_adapter("abacus")
+
+
+@pytest.mark.parametrize("system", ["linux", "win32", "darwin"])
+def test_without_an_adapter_the_advice_fits_the_system(system, monkeypatch):
     monkeypatch.setattr(adapters, "list_adapters", tuple)
-    with pytest.raises(OrtdiffError, match="mesa-vulkan-drivers"):
+    monkeypatch.setattr("sys.platform", system)
+    with pytest.raises(OrtdiffError, match="your GPU's driver") as refusal:
         adapters.choose_adapter()
+    assert ("apt install mesa-vulkan-drivers" in str(refusal.value)) == (system == "linux")
 
 
 def test_listing_adapters_does_not_complain_of_the_desktop(monkeypatch):
