@@ -1,5 +1,6 @@
 """`ort:PROVIDER`: an execution provider other than the CPU's, in a child process."""
 
+import difflib
 import re
 import threading
 from abc import abstractmethod
@@ -21,7 +22,6 @@ from ortdiff.targets.packaging import package
 from ortdiff.targets.provider import Provider
 from ortdiff.targets.runtime import START_SECONDS, RuntimeTarget
 from ortdiff.targets.trials import idle_model
-from ortdiff.text import closest
 
 _DEVICE_TROUBLE = re.compile(r"WebGPU device (?:error|lost) ?\(.*?(?=\n\S*\d{4}-\d\d-\d\d |\Z)", re.DOTALL)
 
@@ -165,11 +165,17 @@ def _target_name(provider: str) -> str:
 
 
 def _not_installed(name: str, installed: list[str]) -> str:
-    known = [_target_name(provider) for provider in ort.get_all_providers()]
-    if name.lower() == "ort:webgpu":
+    # Without the prefix, which would make any name like any other.
+    known = [_target_name(provider).removeprefix("ort:") for provider in ort.get_all_providers()]
+    typed = name.lower().removeprefix("ort:")
+    meant = next((f"ort:{match}" for match in difflib.get_close_matches(typed[:200], known, 1)), None)
+    if meant is None:
+        advice = "`ortdiff doctor` lists the targets"
+    elif meant in installed:
+        advice = f"the closest is {meant!r}"
+    elif meant == "ort:webgpu":
         advice = "the WebGPU plugin is --target ort-webgpu"
-    elif name.lower() in known:
-        advice = "install a build that has it in place of onnxruntime (onnxruntime-gpu has CUDA and TensorRT)"
     else:
-        advice = closest(name, known).removeprefix("; ") or "`ortdiff doctor` lists the targets"
+        advice = "install a build that has it in place of onnxruntime (onnxruntime-gpu has CUDA and TensorRT)"
+        advice = advice if meant == name.lower() else f"if you meant {meant!r}, {advice}"
     return f"this onnxruntime has no provider {name!r}, only {', '.join(installed)}; {advice}"
