@@ -31,10 +31,11 @@ def command(model: str, given: dict[str, Any], config: "ConfigSource") -> int:
     from ortdiff.gate.config import resolve_runs
     from ortdiff.report import matrix_screen, terminal
     from ortdiff.workflows.api import run_and_report
-    from ortdiff.workflows.matrix import run_matrix
 
     options, *others = resolve_runs(given, config)
     if others:
+        from ortdiff.workflows.matrix import run_matrix
+
         with progress_bar() as progress:
             matrix = run_matrix(model, [options, *others], progress)
         show_report(matrix_screen.render, matrix, options)

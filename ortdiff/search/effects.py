@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from ortdiff.errors import CannotRun, TargetFailed
 from ortdiff.evidence import Rounding, Spoiled, TargetError, Unstable
@@ -23,6 +23,7 @@ from ortdiff.search.drift import FEW, upstream_of, where_it_grows
 from ortdiff.search.floor import with_floor
 from ortdiff.search.harm import is_discarded
 from ortdiff.search.hybrid import Hybrid
+from ortdiff.search.known_budgets import Recall
 from ortdiff.search.localise import Localiser
 from ortdiff.targets.base import Target
 
@@ -43,13 +44,27 @@ class Explained:
     budget: Sequence[Costed] | None
 
 
-def explain(run: Run, shipped: Outputs | TargetFailed, target: Target, earlier: Sequence[Shipment] = ()) -> Explained:
+def explain(
+    run: Run,
+    shipped: Outputs | TargetFailed,
+    target: Target,
+    earlier: Sequence[Shipment] = (),
+    recall: Recall | None = None,
+) -> Explained:
     """`earlier` are the input sets that ran before it on the same session."""
-    return _Explanation(run, shipped, target, earlier).explained()
+    return _Explanation(run, shipped, target, earlier, recall).explained()
 
 
 class _Explanation:
-    def __init__(self, run: Run, shipped: Outputs | TargetFailed, target: Target, earlier: Sequence[Shipment]) -> None:
+    def __init__(
+        self,
+        run: Run,
+        shipped: Outputs | TargetFailed,
+        target: Target,
+        earlier: Sequence[Shipment],
+        recall: Recall | None,
+    ) -> None:
+        self._recall = recall
         self._run, self._shipped, self._target, self._earlier = run, shipped, target, earlier
         # What a defect leaves in a shader cache or a buffer must not reach the next experiment.
         self._hybrid = Hybrid(run, target, afresh=any(case.finding.kind == "fault" for case in run.ledger.cases))
@@ -207,7 +222,10 @@ class _Explanation:
         floors = [self._assessment.outputs[name].report.floor or 0.0 for name in self._telling if self._assessment]
         is_noise = FLOOR_MARGIN * min(floors, default=0.0) >= self._error  # any change then moves it as much
         if searches and self._error < math.inf and not is_noise:
-            return search_budget(self._run, self._share, known)
+            search = partial(search_budget, self._run, self._share, known)
+            if self._recall and not known and not isinstance(self._shipped, TargetFailed):
+                return self._recall(self._standard, self._shipped, search)
+            return search()
         return sorted((costed for costed in known if costed.share >= SMALLEST_SHARE), key=lambda costed: -costed.share)
 
     def _promoted(self, budget: Sequence[Costed], cases: Sequence[Case]) -> list[Case]:

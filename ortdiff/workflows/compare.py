@@ -23,6 +23,7 @@ from ortdiff.observe.randoms import Randoms
 from ortdiff.observe.run import Outputs, Run, Shipment, refuse_exotic_outputs, ship
 from ortdiff.results import Comparison, TargetReport
 from ortdiff.search.effects import Explained, explain
+from ortdiff.search.known_budgets import KnownBudgets
 from ortdiff.search.second_opinion import second_opinion
 from ortdiff.search.summary import Checked, across_sets, conclude, require_evidence
 from ortdiff.search.workaround import find_workaround
@@ -79,6 +80,7 @@ class Job:
     progress: Progress | None = None
     targets: OpenTargets | None = None  # those that it shares with other jobs
     cpu: Callable[[Model], ModelCpu] = ModelCpu
+    budgets: KnownBudgets | None = None  # of its shipped model, on other targets
 
     @property
     def shipped_model(self) -> Model:
@@ -133,7 +135,13 @@ def check(job: Job, target: Target, shipped: Shipped | None = None) -> Checked:
     shipped = shipped or _ship(runs, target)
     keeps_state = target.capabilities.is_runtime
     sets = [
-        explain(run, outputs, target, [earlier.shipment for earlier in runs[:number] if keeps_state])
+        explain(
+            run,
+            outputs,
+            target,
+            [earlier.shipment for earlier in runs[:number] if keeps_state],
+            partial(job.budgets.find, number) if job.budgets else None,
+        )
         for number, (run, outputs) in enumerate(zip(runs, shipped, strict=True))
     ]
     target.require_exercised()

@@ -67,7 +67,7 @@ class _Generating:
 
     def _compare(self, sets: Mapping[str, Feeds]) -> Explained:
         self.steps += map(self._decoders[0].typed, sets.values())
-        job = replace(self._job, input_sets=self.steps[-len(sets) :])
+        job = replace(self._job, budgets=None, input_sets=self.steps[-len(sets) :])
         checked, first = check(job, self._target), self._label(*sets)
         self._add(self._place, replace(checked, cases=_counted_from(first, checked.cases)))
         if any(case.finding.fix for case in filter(_is_harmful, checked.cases)) and not job.second:

@@ -1,9 +1,10 @@
 """Each variant of a model on each target. The reference runs once, and each target starts once."""
 
+import gc
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 from ortdiff.errors import OrtdiffError
@@ -11,11 +12,51 @@ from ortdiff.gate.baseline import Baselines, read_baselines
 from ortdiff.gate.decide import apply_gate
 from ortdiff.gate.options import Options
 from ortdiff.model.graph import Model
+from ortdiff.model.inputs import Inputs
 from ortdiff.model.load import ModelSource
+from ortdiff.observe.recording import Recording
 from ortdiff.report.data import Report
 from ortdiff.report.matrix import Matrix, NotCompared
+from ortdiff.search.known_budgets import KnownBudgets
 from ortdiff.targets import share_settings
 from ortdiff.workflows import api
+from ortdiff.workflows.compare import OWN, OpenTargets
+
+
+@dataclass(frozen=True)
+class _Variant:
+    models: list[Model]  # the first model, and that of --against if there is one
+    label: str | None  # of the latter
+    budgets: KnownBudgets = field(default_factory=KnownBudgets)
+
+    def key(self, cell: Options) -> tuple[str | None, str]:
+        return self.label, cell.target or OWN
+
+    def title(self, cell: Options) -> str:
+        return f"{self.label or api.name_of(self.models[0])} on {cell.target or OWN}"
+
+    def compare(
+        self,
+        inputs: Inputs,
+        cell: Options,
+        baselines: Baselines,
+        progress: api.Progress | None,
+        targets: OpenTargets,
+        recording: Recording,
+    ) -> tuple[Report | NotCompared, bool]:
+        """And whether an error that the baseline excuses has grown."""
+        reuses = self.budgets.reuses
+        try:
+            comparison = api.compare_loaded(
+                self.models, inputs, cell, progress, targets=targets, cpu=recording.cpu, budgets=self.budgets
+            )
+            gated = apply_gate(comparison, cell, baselines.of(*self.key(cell)))
+        except OrtdiffError as error:
+            return NotCompared(api.name_of(self.models[0]), *self.key(cell), str(error)), False
+        if self.budgets.reuses > reuses:
+            comparison.notes.append("The budget was measured on an earlier target, which gave the same outputs.")
+        report = api.build_report(self.models, inputs, cell, comparison, gated)
+        return replace(report, against=self.label), gated.has_risen
 
 
 def run_matrix(source: ModelSource, cells: Sequence[Options], progress: api.Progress | None = None) -> Matrix:
@@ -23,41 +64,33 @@ def run_matrix(source: ModelSource, cells: Sequence[Options], progress: api.Prog
     options, cells = cells[0], _with_own_settings(cells)
     baselines = read_baselines(options.baseline) if options.baseline else Baselines({})
     sources = {id(cell.against): cell.against for cell in cells if cell.against is not None}
-    (model, *variants), inputs = api.prepare([source, *sources.values()], options)
-    seconds = dict(zip(sources, variants, strict=True))
-    labels = dict(zip(sources, _distinct_names(variants), strict=True))
-    name = _distinct_names([model])[0]
+    (model, *seconds), inputs = api.prepare([source, *sources.values()], options)
+    labels = _distinct_names(seconds)
+    by_source = {
+        key: _Variant([model, second], label) for key, second, label in zip(sources, seconds, labels, strict=True)
+    }
+    alone = _Variant([model], None)
+    variants = [by_source.get(id(cell.against), alone) for cell in cells]
 
-    from ortdiff.observe.recording import Recording
-    from ortdiff.workflows.compare import OWN, OpenTargets
-
-    keys = [(labels.get(id(cell.against)), cell.target or OWN) for cell in cells]
     runs: dict[int, Report | NotCompared] = {}
     has_risen = False
     with closing(Recording(model, inputs.sets)) as recording:
         for numbers in _by_target(cells):
-            with OpenTargets(variants) as targets:
+            with OpenTargets(seconds) as targets:
                 for number in numbers:
-                    cell, (label, target) = cells[number], keys[number]
+                    cell, variant = cells[number], variants[number]
                     if cell.repro:
-                        cell = replace(cell, repro=cell.repro / folder_name(str(number + 1), label, target))
-                    models = [model, *([seconds[id(cell.against)]] if label else [])]
-                    told = _of_cell(progress, f"{label or name} on {target}", len(runs), len(cells))
-                    try:
-                        comparison = api.compare_loaded(models, inputs, cell, told, targets=targets, cpu=recording.cpu)
-                        gated = apply_gate(comparison, cell, baselines.of(label, target))
-                    except OrtdiffError as error:
-                        runs[number] = NotCompared(name, label, target, str(error))
-                        continue
-                    has_risen |= gated.has_risen
-                    runs[number] = replace(api.build_report(models, inputs, cell, comparison, gated), against=label)
+                        cell = replace(cell, repro=cell.repro / folder_name(str(number + 1), *variant.key(cell)))
+                    told = _of_cell(progress, variant.title(cell), len(runs), len(cells))
+                    runs[number], rose = variant.compare(inputs, cell, baselines, told, targets, recording)
+                    has_risen |= rose
+                    gc.collect()  # a run's tensors are held in cycles
 
-    sizes = [size_of(seconds.get(id(cell.against), model)) for cell in cells]
-    matrix = Matrix([runs[number] for number in range(len(cells))], sizes)
-    if options.baseline and (new := [key for key in keys if not baselines.of(*key)]):
-        places = ", ".join(f"{label or name} on {target}" for label, target in new)
-        matrix.notes.append(f"The baseline has no run of {places}, so it excuses nothing there.")
-    api.publish(matrix, options, has_risen=has_risen, drops_runs=not baselines.runs.keys() <= set(keys))
+    matrix = Matrix([runs[number] for number in range(len(cells))], [size_of(each.models[-1]) for each in variants])
+    keys = {variant.key(cell): variant.title(cell) for variant, cell in zip(variants, cells, strict=True)}
+    if options.baseline and (new := [title for key, title in keys.items() if not baselines.of(*key)]):
+        matrix.notes.append(f"The baseline has no run of {', '.join(new)}, so it excuses nothing there.")
+    api.publish(matrix, options, has_risen=has_risen, drops_runs=not baselines.runs.keys() <= keys.keys())
     return matrix
 
 
@@ -72,7 +105,7 @@ def _with_own_settings(cells: Sequence[Options]) -> list[Options]:
         return list(cells)
     shares = share_settings(names, cells[0].target_settings())
     return [
-        replace(cell, **{field.name: getattr(share, field.name) for field in fields(share)})
+        replace(cell, **{each.name: getattr(share, each.name) for each in fields(share)})
         for cell, share in zip(cells, shares, strict=True)
     ]
 

@@ -127,6 +127,24 @@ def test_a_targets_tensors_are_never_taken_for_the_recorded_ones():
     assert matrix.answer() == "model.onnx fails on wgpu; passes on ort:cpu"
 
 
+def test_a_budget_is_searched_again_only_where_the_outputs_differ():
+    def quantised():
+        nodes = [node("QuantizeLinear", "x step zero", "q"), node("DequantizeLinear", "q step zero", "rounded")]
+        nodes += [node("MatMul", "rounded w", "product"), node("Relu", "product", "relu"), node("Neg", "relu", "y")]
+        return model(nodes, {"x": X}, constants={"w": W, "step": np.float32(0.05), "zero": np.int8(0)})
+
+    def reused(**options):
+        matrix = ortdiff.compare("model.onnx", X, ["ort:cpu", "wgpu"], against=quantised(), **options)
+        assert matrix.runs[0].budget[0].nodes == ("product",)
+        return ["earlier target" in " ".join(run.notes) for run in matrix.runs], matrix.runs[1]
+
+    was_reused, second = reused()
+    alone = ortdiff.compare("model.onnx", X, "wgpu", against=quantised())
+    assert was_reused == [False, True] and second.budget[0].share == pytest.approx(alone.budget[0].share, abs=0.02)
+    Path("k.py").write_text(WRONG_RELU.format(factor=1.01))
+    assert reused(kernels="k.py")[0] == [False, False]
+
+
 def test_without_a_target_every_variant_gets_both_of_the_default():
     require("ort-webgpu")
     matrix = ortdiff.compare("model.onnx", X, against=["same.onnx", "far.onnx"])
