@@ -1,6 +1,7 @@
 """The reference with rounding noise after every node: what else a correct target might have computed."""
 
 from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,10 +9,10 @@ from ortdiff.judge import ops, steps
 from ortdiff.judge.allowance import jitter, longest_sum, scatter_of_sum
 from ortdiff.judge.formulas import FORMULAS, formula_error
 from ortdiff.judge.metrics import peak_of
-from ortdiff.judge.observation import Coarseness, Cpu, Values, operands
+from ortdiff.judge.observation import Coarseness, Compute, Cpu, Values, operands
 from ortdiff.judge.scale import scale_of
 from ortdiff.judge.wgsl import FLOAT16, FLOAT32, INEXACT, Precision, is_float
-from ortdiff.model.graph import Array, Node, Value, free_names
+from ortdiff.model.graph import Array, Node, Value, free_names, tensor
 
 # A kernel's errors may all lean one way, and then add up along a stretch as noise does not.
 _BIASED_DRAW, _BIAS = 3, 1 + 4 * FLOAT32.eps
@@ -91,9 +92,10 @@ class CpuNoise:
         if ops.is_exact(node) or node.op in ops.CASTING:
             return outputs
         if node.op in ("DFT", "STFT") and is_float(bins := outputs[0]) and bins.size:
-            # Every bin sums the whole frame, so even one that should be zero is as far off as the loudest.
-            loudest = np.abs(bins).max((node.attributes.get("axis", -2) if node.op == "DFT" else -2, -1), keepdims=True)
-            return [_jittered(bins, FLOOR_ULPS * FLOAT32.eps * loudest, self._random)]
+            # Each pass of an FFT mixes the whole frame, so even a bin that should be zero is as far off as the loudest.
+            axis = node.attributes.get("axis", -2) if node.op == "DFT" else -2
+            loudest, passes = np.abs(bins).max((axis, -1), keepdims=True), bins.shape[axis].bit_length()
+            return [_jittered(bins, passes * FLOOR_ULPS * FLOAT32.eps * loudest, self._random)]
         is_composite = node.op not in ops.ARITHMETIC
         ulps = FLOOR_ULPS if is_composite else 1
         return [self._moved(out, ulps, is_composite) if is_float(out) and is_rounded(out) else out for out in outputs]
@@ -103,6 +105,29 @@ class CpuNoise:
         if composite:  # an exact zero, as of padding, stays one
             magnitude += np.float32(scale_of(value).typical) * (value != 0)
         return _jittered(value, ulps * FLOAT32.eps * magnitude, self._random)
+
+
+@dataclass(frozen=True)
+class LeaningNoise:
+    """Noise that moves every quantiser's operand one way. Random noise may miss a small model's one flip."""
+
+    cpu: Cpu
+    elsewhere: Compute
+    steady: Container[Node]
+    way: int  # 1 or -1
+
+    def __call__(self, node: Node, values: Values) -> Sequence[Value]:
+        if node in self.steady or not is_quantiser(node):
+            return self.elsewhere(node, values)
+        given, operand = {name: values[name] for name in node.reads}, tensor(values[node.inputs[0]])
+        if is_rounded(operand):
+            push = self.way * FLOAT32.base_ulps * FLOAT32.eps * np.abs(operand, dtype=np.float32)
+            given[node.inputs[0]] = np.asarray(operand + push)
+        return self.cpu.outputs_of(node, given)
+
+
+def is_quantiser(node: Node) -> bool:
+    return node.op in ("QuantizeLinear", "DynamicQuantizeLinear") or ops.quantises_inside(node)
 
 
 def is_rounded(value: Array) -> bool:

@@ -50,7 +50,7 @@ class Ties:
             return self._ranked(step, inputs[0], actual, expected)
         position = max(steps.operand_positions(step), key=lambda position: inputs[position].size)
         operand = inputs[position]
-        radius = self.tolerance.radius(operand)
+        radius = self.tolerance.radius(operand).astype(operand.dtype)
         ends = [self._through(step.inputs[position], np.asarray(operand + offset)) for offset in (-radius, radius)]
         return np.asarray((actual >= np.minimum(*ends)) & (actual <= np.maximum(*ends)))
 

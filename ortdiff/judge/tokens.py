@@ -1,17 +1,11 @@
 """The standard that the logits are held to at each step of a generation: that of the prompt's logits."""
 
 import math
-from collections.abc import Container, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
-import numpy as np
-
-from ortdiff.judge import ops
-from ortdiff.judge.noise import is_rounded
-from ortdiff.judge.observation import Compute, Cpu, Values
 from ortdiff.judge.outputs import Assessed, Standard, is_within_floor
-from ortdiff.judge.wgsl import FLOAT32
-from ortdiff.model.graph import Array, Node, Value, tensor
+from ortdiff.model.graph import Array
 from ortdiff.results import OutputReport
 
 
@@ -58,26 +52,3 @@ class StepStandard:
 
     def _around(self, expected: Array) -> Standard:
         return Standard({self._name: replace(self._output, expected=expected)})
-
-
-@dataclass(frozen=True)
-class LeaningNoise:
-    """Noise that moves every quantiser's operand one way. Random noise may miss a short step's one flip."""
-
-    cpu: Cpu
-    elsewhere: Compute
-    steady: Container[Node]
-    way: int  # 1 or -1
-
-    def __call__(self, node: Node, values: Values) -> Sequence[Value]:
-        if node in self.steady or not is_quantiser(node):
-            return self.elsewhere(node, values)
-        given, operand = {name: values[name] for name in node.reads}, tensor(values[node.inputs[0]])
-        if is_rounded(operand):
-            push = self.way * FLOAT32.base_ulps * FLOAT32.eps * np.abs(operand, dtype=np.float32)
-            given[node.inputs[0]] = np.asarray(operand + push)
-        return self.cpu.outputs_of(node, given)
-
-
-def is_quantiser(node: Node) -> bool:
-    return node.op in ("QuantizeLinear", "DynamicQuantizeLinear") or ops.quantises_inside(node)

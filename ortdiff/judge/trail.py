@@ -97,8 +97,8 @@ class Trail:
             if name in known and known[name].any():
                 radius = radius + self._passed_on(node, inputs, position, known[name], result)
         step = np.abs(np.spacing(result)).astype(np.float64)
-        radius = np.where(radius < step / 2, 0.0, np.maximum(radius, step))  # rounding swallows or enlarges it
-        if node.op in INEXACT:
+        radius = np.where(2 * radius < step, 0.0, np.maximum(radius, step))  # rounding swallows or enlarges it
+        if node.op in INEXACT and result.dtype != np.float64:  # WebGPU has no float64, so a CPU computes that
             own = permitted_error(node, inputs, result, self.precision, self.evaluate)
             # Quotients that are equal err alike only if their divisors have the same mantissa: mark them apart.
             radius = radius + own * (1 + np.abs(np.frexp(inputs[1])[0]) / 64 if node.op == "Div" else 1)

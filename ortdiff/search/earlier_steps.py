@@ -6,15 +6,14 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from ortdiff.errors import CannotRun, TargetFailed
-from ortdiff.judge.noise import CpuNoise
-from ortdiff.judge.observation import Compute
+from ortdiff.judge.noise import is_quantiser
 from ortdiff.judge.outputs import Assessed, Standard
-from ortdiff.judge.tokens import LeaningNoise, StepStandard, is_quantiser
+from ortdiff.judge.tokens import StepStandard
 from ortdiff.model.graph import Array
 from ortdiff.model.inputs.stepping import Feeds
 from ortdiff.observe.decoding import NoisySide, ReferenceSide, Step, TargetSide
 from ortdiff.search.effects import Explained
-from ortdiff.search.floor import HOPELESS, MAX_DRAWS, steady_nodes
+from ortdiff.search.floor import HOPELESS, noises
 from ortdiff.targets.base import Target
 
 _LONGEST_SEQUENCE = 8  # earlier steps; each is compared node by node, and holds a copy of the cache
@@ -60,17 +59,14 @@ class History:
 
     def _draws(self, seen: Assessed) -> Iterator[NoisySide]:
         """Until the step is within the floor, or clearly beyond."""
-        cpu, steady = self.reference.shipment.line.cpu, steady_nodes(self.prompt.run)
-        noises: list[Compute] = [CpuNoise(cpu, steady, draw) for draw in range(MAX_DRAWS)]
-        leaning: list[Compute] = [LeaningNoise(cpu, noises.pop(), steady, way) for way in (1, -1) if self._quantises]
-        for draw, noise in enumerate([*leaning, *noises]):
-            is_hopeless = (
-                draw >= max(1, len(leaning)) and (seen.report.distance or 0) > HOPELESS * self.standard.floor()
-            )
-            if not self.standard.has_floor or self.standard.is_within_floor(seen) or is_hopeless:
-                return
-            self.prompt.run.ledger.requests.progress("measuring the floor", draw, MAX_DRAWS)
-            yield NoisySide(self.reference.shipment, self.reference.decoder, noise)
+        standard, shipment = self.standard, self.reference.shipment
+
+        def is_hopeful(factor: float) -> bool:
+            is_near = (seen.report.distance or 0) < factor * (standard.floor() or 1e-30)
+            return standard.has_floor and is_near and not standard.is_within_floor(seen)
+
+        for noise in noises(self.prompt.run, shipment.line.cpu, self._quantises, is_hopeful):
+            yield NoisySide(shipment, self.reference.decoder, noise)
 
     @property
     def _quantises(self) -> bool:

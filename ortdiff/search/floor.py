@@ -1,9 +1,12 @@
 """How far the reference's own outputs move under float32 rounding noise."""
 
+import math
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from ortdiff.errors import CannotRun
-from ortdiff.judge.noise import CpuNoise
+from ortdiff.judge.noise import CpuNoise, LeaningNoise, is_quantiser
+from ortdiff.judge.observation import Compute, Cpu
 from ortdiff.judge.outputs import Standard
 from ortdiff.model.graph import Node
 from ortdiff.observe.run import Outputs, Run
@@ -15,21 +18,33 @@ HOPELESS = 100  # times a draw's error; other draws do not differ from it by as 
 def with_floor(run: Run, shipped: Outputs) -> Standard:
     """The run's standard, after as many draws as it takes to put the outputs within the floor or clearly beyond."""
     line, standard = run.reference.line, run.standard
-    steady = steady_nodes(run)
     names, assessment = list(standard.outputs), standard.assess(shipped)
     # A corrected reference is not what the CPU gives, and the noise is measured from what it does give.
     plain = standard.around(line.compute(names)) if run.is_corrected else standard
-    for draw in range(MAX_DRAWS):
-        hopeful = [name for name in assessment.failing if standard.has_floor(name)]
-        reports = [assessment.outputs[name].report for name in hopeful]
-        if not any(not r.nonfinite and (r.floor is None or (r.distance or 0) < HOPELESS * r.floor) for r in reports):
-            break
-        run.ledger.requests.progress("measuring the floor", draw, MAX_DRAWS)
+
+    def is_hopeful(factor: float) -> bool:
+        reports = [assessment.outputs[name].report for name in assessment.failing if standard.has_floor(name)]
+        return any(not r.nonfinite and (r.distance or 0) < factor * (r.floor or 1e-30) for r in reports)
+
+    flipped = (node for case in run.ledger.cases if case.finding.kind == "amplifier" for node in case.nodes)
+    for noise in noises(run, line.cpu, any(map(is_quantiser, flipped)), is_hopeful):
         with suppress(CannotRun):  # the noise sent an index out of range
-            plain = plain.with_floor(line.cpu.compute(line.nodes, line.feeds, names, CpuNoise(line.cpu, steady, draw)))
+            plain = plain.with_floor(line.cpu.compute(line.nodes, line.feeds, names, noise))
         standard = Standard(standard.outputs, plain.floors)
         assessment = standard.assess(shipped)
     return standard
+
+
+def noises(run: Run, cpu: Cpu, leans: bool, is_hopeful: Callable[[float], bool]) -> Iterator[Compute]:
+    """Draws, for as long as an error is beyond the floor but under a factor times it."""
+    steady = steady_nodes(run)
+    plain: list[Compute] = [CpuNoise(cpu, steady, draw) for draw in range(MAX_DRAWS)]
+    leaning: list[Compute] = [LeaningNoise(cpu, plain.pop(), steady, way) for way in (1, -1) if leans]
+    for draw, noise in enumerate([*leaning, *plain]):
+        if not is_hopeful(HOPELESS if draw >= max(1, len(leaning)) else math.inf):
+            return
+        run.ledger.requests.progress("measuring the floor", draw, MAX_DRAWS)
+        yield noise
 
 
 def steady_nodes(run: Run) -> set[Node]:

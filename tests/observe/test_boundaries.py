@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 import ortdiff
 from tests.models import model, node, normal
-from tests.tampering import blamed, compare_tampered, kinds
+from tests.tampering import blamed, compare_tampered, kinds, rules
 
 COUNTING = np.arange(1, 601, dtype=np.float32)
 DIVIDE = node("Div", "x d", "source")
@@ -201,3 +201,10 @@ def test_every_simulated_misread_was_predicted(length, size, transform, rounding
     predicted = {index for finding in of_kind(report, "hazard") for index in finding.elements}
     assert not blamed(report)
     assert all(set(finding.elements) <= predicted for finding in of_kind(report, "boundary"))
+
+
+@pytest.mark.parametrize(("dtype", "is_hazard"), [(np.float32, True), (np.float64, False)])
+def test_a_division_in_float64_is_no_hazard_since_no_gpu_makes_it(dtype, is_hazard):
+    inputs, nodes = {"x": np.arange(5000, dtype=dtype)}, [node("Div", "x d", "q"), node("Floor", "q", "y")]
+    quotient = model(nodes, inputs, constants={"d": dtype(41)}), inputs
+    assert ("hazard/div-floor" in rules(ortdiff.compare(*quotient, "ort:cpu"))) == is_hazard

@@ -368,3 +368,15 @@ def test_the_floor_of_a_spectrum_covers_the_sign_of_a_bin_that_should_be_zero():
     report = ortdiff.compare(*spectrum, "wgpu")
     assert not report.outputs[0].within_tolerance
     assert report.passed
+
+
+@pytest.mark.parametrize("way", [1, -1])
+@pytest.mark.parametrize("tail", [[], [node("Neg", "d", "y")]], ids=["near-tie", "floor"])
+def test_a_single_flip_by_chance_passes(way, tail):
+    x = normal(256)
+    x[7] = np.arctanh((20.5 - way * 2e-6) / 64)
+    nodes = node("Tanh", "x", "t"), node("QuantizeLinear", "t s z", "q"), node("DequantizeLinear", "q s z", "d"), *tail
+    quantiser = case(*nodes, x=x, s=np.float32(1 / 64), z=np.int8(0))
+    report = compare_tampered(*quantiser, {"t": lambda values: values * np.float32(1 + way * 3e-7)})
+    assert report.outputs[0].atol == 1 / 64
+    assert report.passed
