@@ -18,6 +18,7 @@ from ortdiff.repair.range_reduction import reduce_range
 from ortdiff.repair.rank import other_rank
 from ortdiff.repair.snap import snap
 from ortdiff.repair.stages import in_stages
+from ortdiff.repair.thresholds import by_thresholds, fold_constants
 
 # These take the step: the node that rounds or compares. The narrowest snap that is enough changes the fewest values.
 FOR_BOUNDARIES: dict[str, Rewrite] = {
@@ -25,6 +26,8 @@ FOR_BOUNDARIES: dict[str, Rewrite] = {
     "exact-root": exact_root,
     "snap": partial(snap, ulps=8),
     "wide-snap": partial(snap, ulps=64),
+    "constants": fold_constants,
+    "thresholds": by_thresholds,
     "arithmetic-on-cpu": trail_on_cpu,
 }
 

@@ -26,6 +26,8 @@ REWRITES = {
     "exact-root": "checks the rounded root by squaring it",
     "snap": "treats a value within 8 ULP of a boundary as on it",
     "wide-snap": "treats a value within 64 ULP of a boundary as on it",
+    "constants": "gets the CPU's results for the constants before it",
+    "thresholds": "looks its input up in a table of where the CPU's steps begin",
     "arithmetic-on-cpu": "does the arithmetic before it on the CPU, by way of float64",
     "stages": "works in stages of at most seven tensors",
     "columns": "takes its weight in blocks of columns",

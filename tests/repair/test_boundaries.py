@@ -67,6 +67,23 @@ def test_a_ratio_of_logarithms_snaps_to_its_buckets():
     assert_robust(model(nodes, feeds, None, {"b": np.log(np.float32(2))}), "wide-snap", feeds, 20)
 
 
+@pytest.mark.parametrize("step", STEPS)
+@pytest.mark.parametrize("base", [2, 10, 0.5])
+def test_thresholds_give_the_steps_of_the_cpu(step, base):
+    noise = np.exp(20 * normal(5000))
+    feeds = {"x": np.concatenate([np.arange(1, 70000, dtype=np.float32), noise, np.float32([0] * (step != "Cast"))])}
+    nodes = [node("Div", "x ten", "s"), node("Log", "s", "l"), node("Log", "b", "unit"), node("Div", "l unit", "q")]
+    constants = {"ten": np.float32(10), "b": np.float32(base)}
+    proto = model([*nodes, node(step, "q", "y", **STEPS[step])], feeds, None, constants)
+    assert "Div" not in ops(assert_same(proto, "thresholds", feeds, atol=0))
+
+
+def test_a_constant_reciprocal_is_stored():
+    nodes = [node("Reciprocal", "d", "r"), node("Mul", "x r", "q"), node("Floor", "q", "y")]
+    draft = assert_same(model(nodes, {"x": WHOLE}, None, {"d": np.float32(41)}), "constants", {"x": WHOLE}, atol=0)
+    assert ops(draft) == ["Mul", "Floor"]
+
+
 def test_arithmetic_on_the_cpu_keeps_its_rounding():
     feeds = {"x": np.arange(5000, dtype=np.float32) / np.float32(10), "d": np.float32([0.1])}
     nodes = [node("Reciprocal", "d", "r"), node("Mul", "x r", "q"), node("Floor", "q", "y")]
