@@ -36,16 +36,12 @@ def figure(value: float | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    """97%, 0.24%, 3.1e-5%."""
+    """97%, 0.24%, 0.00031%, <0.0001%."""
     if share is None:
         return "-"
-    return (
-        f"{100 * share:,.0f}%"
-        if share >= 0.1
-        else f"{100 * share:.2g}%"
-        if share >= 1e-5
-        else f"{figure(100 * share)}%"
-    )
+    if 0 < share < 1e-6:
+        return "<0.0001%"
+    return f"{100 * share:,.0f}%" if share >= 0.1 else f"{100 * share:.2g}%"
 
 
 def shape_text(shape: Sequence[object] | None) -> str:
