@@ -6,14 +6,14 @@ from ortdiff.gate.decision import Excuse, Objection
 from ortdiff.text import counted, figure, listed
 
 _ACTIONS: dict[Action, str] = {
-    "float32": "compute these nodes in float32, with no cast to float16 between them and their readers",
+    "float32": "compute these nodes, and those that read their results, in float32",
     "exact-quotient": "divide integers, or check the rounded quotient by multiplying it back",
-    "snap": "round the operand to the nearest whole number wherever it is within a few ULP of one",
+    "snap": "round the value to a whole number wherever only its last bits keep it from being one",
     "integer-indices": (
         "Gather with integer indices; with a whole scale, half_pixel and round_prefer_floor are safe too"
     ),
-    "reduce-range": "keep the phase within one period before it grows large",
-    "stages": "do it in stages, each with at most seven inputs or outputs",
+    "reduce-range": "wrap the phase into one period while it is built up, before it grows large",
+    "stages": "replace it with several nodes, each with at most seven inputs or outputs",
     "two-pass": "subtract the mean before the norm",
     "margin": "compare with a margin, or multiply out so that both sides are exact",
     "round-scores": "round the scores before ranking, so that ties stay ties",

@@ -7,67 +7,20 @@ from pathlib import PurePath
 from typing import Any
 
 from ortdiff.evidence import Spoiled
-from ortdiff.findings import KINDS, VERDICTS, Kind, Placement
+from ortdiff.findings import KINDS, VERDICTS, Placement
 from ortdiff.report.advice import HARMLESS
 from ortdiff.report.data import FindingReport, Report
+from ortdiff.report.verdict import UNSTABLE
+from ortdiff.report.verdict import verdict_text as verdict_text
 from ortdiff.results import BudgetEntry, NodeReport, OutputReport, TensorReport, severity
 from ortdiff.text import counted, figure, listed, name_matches, percent, plain, prose, role
 
-UNSTABLE = "amplifier/unstable-model"
+SUBJECT_WIDTH = 50  # what leaves room on the line for a finding's effect
 PLACES: dict[Placement, str] = {"target": "on the target", "cpu": "on the CPU", "host": "on the host"}
-NOUNS: dict[Kind, str] = {
-    "fault": "fault",
-    "boundary": "boundary error",
-    "precision": "float16 loss",
-    "output": "wrong output",
-    "unchecked": "unchecked node",
-    "drift": "drifting node",
-    "amplifier": "amplifier",
-    "reference": "CPU error",
-    "hazard": "hazard",
-}
 
 
 def verdict_word(report: Report) -> str:
     return "PASS" if report.passed else "FAIL"
-
-
-def verdict_text(report: Report) -> str:
-    """The counts that follow PASS or FAIL, with what fails first."""
-    failing = _counts([finding for finding in report.findings if finding.fails])
-    excused = _counts([finding for finding in report.findings if finding.excused])
-    others = [finding for finding in report.findings if not finding.fails and not finding.excused]
-    harmless = _counts([finding for finding in others if finding.harmless])
-    others = [finding for finding in others if not finding.harmless and finding.rule != UNSTABLE]
-    is_unstable = any(finding.rule == UNSTABLE for finding in report.findings)
-    unchecked = sum(node.ran_on == "cpu" for node in report.nodes)
-    parts = [failing] if failing else []
-    if not any(finding.kind in ("fault", "boundary") for finding in report.findings):
-        is_qualified = failing or excused or unchecked or is_unstable
-        parts.append("no fault" if is_qualified else "no fault, outputs within tolerance")
-    if is_unstable:
-        parts.append("the model is unstable, and as far off as on another CPU")
-    if excused:
-        parts.append(f"excused: {excused}")
-    if others:
-        parts.append(f"{'also ' if failing else ''}{_counts(others)}")
-    if harmless:
-        parts.append(f"harmless here: {harmless}")
-    if unchecked and not any(finding.kind == "unchecked" for finding in report.findings):
-        parts.append(counted(unchecked, NOUNS["unchecked"]))
-    if inherited := sum(node.verdict == "inherited" for node in report.nodes):
-        parts.append(f"{counted(inherited, 'node')} only inherit{'s' if inherited == 1 else ''} error")
-    parts += [f"ONNX Runtime's kernels were not checked: {t.description}" for t in report.targets if not t.checked]
-    return "; ".join(parts)
-
-
-def _counts(findings: Sequence[FindingReport]) -> str:
-    counts: Counter[Kind] = Counter()
-    for finding in findings:
-        counts[finding.kind] += len(finding.nodes) if finding.kind in ("unchecked", "drift") else 1
-        if isinstance(spoiled := finding.evidence, Spoiled):  # the cache tensors count as one
-            counts[finding.kind] += len(spoiled.outputs) - spoiled.caches - (not spoiled.caches)
-    return ", ".join(counted(counts[kind], NOUNS[kind]) for kind in KINDS if counts[kind])
 
 
 def setup_parts(report: Report) -> list[str]:
@@ -75,18 +28,24 @@ def setup_parts(report: Report) -> list[str]:
     model = PurePath(report.model).name
     if report.against:
         model += f" against {PurePath(report.against).name}"
-    targets = [f"{report.target} ({report.target_description})"] + [
-        f"{target.name} ({target.description}{'; its outputs only, which agree' * (target.checked == 'outputs')})"
-        for target in report.targets[1:]
-        if target.checked
-    ]
     placements = Counter(node.ran_on for node in report.nodes)
-    placed = ", ".join(f"{placements[key]:,} {words}" for key, words in PLACES.items() if key in placements)
+    words = PLACES | {"host": "for shapes and constants"}
+    placed = ", ".join(f"{placements[key]:,} {words[key]}" for key in PLACES if key in placements)
     return [
         plain(model),
-        plain(f"CPU ({report.reference}) against {' and '.join(targets)}"),
+        plain(f"CPU ({report.reference}) against {_targets(report)}"),
         counted(len(report.nodes), "node") + (f": {placed}" if set(placements) - {"target"} else ", all on the target"),
     ]
+
+
+def _targets(report: Report) -> str:
+    """An adapter or a version that two sides share is named once."""
+    sides = [(report.target, report.target_description)]
+    sides += [(target.name, target.description) for target in report.targets[1:] if target.checked]
+    if len(sides) == 2 and sides[1][1].endswith(sides[0][1]):
+        sides = [(f"{sides[0][0]} and {sides[1][0]}", sides[1][1])]
+    text = " and ".join(f"{name} ({about.removeprefix(f'{report.reference}, ')})" for name, about in sides)
+    return text + "".join(f"; on {t.name}, the outputs only" for t in report.targets[1:] if t.checked == "outputs")
 
 
 def simulation_notice(report: Report) -> str | None:
@@ -99,14 +58,10 @@ def notes(report: Report, label: Callable[[str], str] = plain) -> list[str]:
     """The report's notes, and what a reader must know to interpret it."""
     lines = []
     if healed := [label(node.name) for node in report.nodes if node.healed]:
-        more = f" and {counted(len(healed) - 2, 'more node')}" if len(healed) > 2 else ""
-        places = (", " if more else " and ").join(healed[:2]) + more
-        lines.append(f"Figures restart after {places}: the target went on with the CPU's tensors.")
+        places = healed[0] + f" and {counted(len(healed) - 1, 'more node')}" * (len(healed) > 1)
+        lines.append(f"After {places}, the target was given the CPU's values, to judge later nodes alone.")
     if report.target == "wgpu" and len(report.targets) < 2:
-        lines.append(
-            "Only ortdiff's own kernels were run, as asked; a run without --target, --kernels and --arithmetic "
-            "checks ONNX Runtime's too."
-        )
+        lines.append("Only ortdiff's own kernels were run; --target ort-webgpu checks ONNX Runtime's.")
     return lines + [" ".join(prose(note)) for note in report.notes]
 
 
@@ -127,6 +82,8 @@ def blamed(finding: FindingReport, label: Callable[[str], str] = plain, limit: i
         nodes = grouped(finding.nodes, label)
     elif 1 < finding.count != len(finding.nodes):
         nodes += f" ({finding.count:,} times)"
+    if len(finding.nodes) > limit and isinstance(seen := finding.evidence, Spoiled) and seen.follows_from:
+        nodes = f"{len(finding.nodes):,} nodes of the {' and '.join(seen.follows_from)} findings"
     if finding.kind == "output" and finding.tensor:
         return label(finding.tensor) + (f", from {nodes}" if nodes else "")
     return nodes or label(finding.tensor or "the model")
@@ -137,7 +94,8 @@ def grouped(names: Sequence[str], label: Callable[[str], str] = plain) -> str:
     roles = Counter(role(name) if "/" in name or "." in name else name for name in names)
     first = {role(name): name for name in reversed(names)}
     shown = [label(key if count > 1 else first.get(key, key)) for key, count in roles.most_common(2)]
-    more = f" and {len(roles) - 2:,} other{'s' * (len(roles) > 3)}" if len(roles) > 2 else ""
+    shown = shown[: 1 if len(roles) > 2 and sum(map(len, shown)) > SUBJECT_WIDTH else 2]
+    more = f" and {counted(len(roles) - len(shown), 'other')}" if len(roles) > 2 else ""
     return ", ".join(shown) + more + (f" ({len(names):,} nodes)" if len(names) > len(roles) else "")
 
 
@@ -172,11 +130,11 @@ def measures_text(output: OutputReport) -> str:
     if measures.cosine is not None:
         parts.append(f"cosine {measures.cosine:.6g}")
     if measures.top1 is not None:
-        parts.append(f"top-1 {percent(measures.top1)}, KL {figure(measures.kl)}")
+        parts.append(f"top-1 agreement {percent(measures.top1)}, KL {figure(measures.kl)}")
     if measures.spectral_db is not None:
         parts.append(f"spectrum {figure(measures.spectral_db)} dB off")
     if output.floor is not None and output.floor * 10 > (output.distance or 0):
-        parts.append(f"{percent(output.distance)} off, floor {percent(output.floor)}")
+        parts.append(f"{percent(output.distance)} off (rounding noise alone: {percent(output.floor)})")
     return ", ".join(parts)
 
 

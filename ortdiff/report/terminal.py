@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from rich.segment import Segment
 from rich.style import Style
 
+from ortdiff.findings import CAUSES
 from ortdiff.report import drilldown, generation, summary
 from ortdiff.report.data import FindingReport, Report
 from ortdiff.report.lines import BOLD, DIM, GREEN, RED, VERDICT_STYLES, YELLOW, Line, indent, paragraph
 from ortdiff.report.names import cells, short_names
 from ortdiff.report.table import node_table
+from ortdiff.report.verdict import UNSTABLE
 from ortdiff.results import severity
 from ortdiff.text import counted, figure, name_matches, plain, shape_text
 
@@ -20,11 +22,16 @@ MAX_LINES = 50
 NOTE_LINES = 10
 OUTPUT_ROWS = 3
 BUDGET_ROWS = 4
-TABLE_ROWS = range(3, 9)
+TABLE_ROWS = 8
 TABLE_FRAME = 2  # its titles and its caption
 FINDINGS_IN_FULL = 3  # before room goes to naming further ones
 KIND_WIDTH = 10
 BARS = "▁▂▃▄▅▆▇█"  # one for each decade of error, from 1e-7 of the range
+GLOSSES = {  # for the kinds whose name does not explain itself
+    "amplifier": "correct, but it magnifies error",
+    "hazard": "may go wrong on a user's GPU",
+    "reference": "the CPU is the side that is off",
+}
 
 
 @dataclass(frozen=True)
@@ -68,19 +75,23 @@ class _Screen:
         )
         command = [[Segment(plain(self._report.command), BOLD + GREEN)]] if self._report.command else []
         room = MAX_LINES - len(head) - len(chart) - len(notes) - 2 * len(command) - 4  # a blank line between sections
-        findings = self._findings(room - TABLE_ROWS[0] - TABLE_FRAME)
-        table = table or self._short_table(min(room - len(findings) - TABLE_FRAME, TABLE_ROWS[-1]))
+        findings = self._findings(room - TABLE_FRAME)
+        table = table or self._short_table(min(room - len(findings) - TABLE_FRAME, TABLE_ROWS))
         return [head, findings, table, chart, notes, command]
 
     def _short_table(self, rows: int) -> list[Line]:
+        """A tiny graph whole. Of a larger one, a node for each cause, unless its figures are NaN and so say nothing."""
         nodes = self._report.nodes
+        errors = {node.name: severity(summary.worst_output(node)) for node in nodes}
+        if not any(errors.values()):
+            return self._text("No node's values differ from the CPU's; --all lists them", 1, DIM)
         if len(nodes) <= rows:
             return node_table(self._report, nodes, self._width)
-        shown = {node.name for node in summary.notable_nodes(self._report)[:rows]}
-        if not shown:
-            return self._text("Every node gave the same values as the CPU; see --all", 1, DIM)
-        caption = self._text(f"{len(shown)} of {len(nodes):,} nodes, by blame and local error; see --all", 1, DIM)
-        return node_table(self._report, [node for node in nodes if node.name in shown], self._width) + caption
+        causes = [f for f in summary.ordered_findings(self._report) if f.fails and f.kind in CAUSES][: max(rows, 0)]
+        shown = {next((name for name in f.nodes if 0 < errors.get(name, 0) < math.inf), None) for f in causes}
+        table = [node for node in nodes if node.name in shown]
+        hint = self._text("--all lists every node's figures; --sort local ranks them by the error made there", 1, DIM)
+        return (node_table(self._report, table, self._width) if table else []) + hint
 
     def _text(self, text: str, limit: int, style: Style | None = None, lead: Segment | None = None) -> list[Line]:
         return paragraph(text, self._width, style, lead=lead, limit=None if self._complete else limit)
@@ -98,9 +109,11 @@ class _Screen:
         findings = summary.ordered_findings(self._report)
         if self._complete:
             return [line for finding in findings for line in self._finding(finding)]
+        aside = [finding for finding in findings if _is_aside(finding, findings)]
+        findings = [finding for finding in findings if not _is_aside(finding, findings)]
         blocks: list[list[Line]] = []
         for number, finding in enumerate(findings):
-            left = room - sum(map(len, blocks)) - (number + 1 < len(findings))
+            left = room - sum(map(len, blocks)) - (number + 1 < len(findings) or bool(aside))
             block = self._finding(finding)
             if number == 0:
                 block = block[:left]
@@ -109,11 +122,12 @@ class _Screen:
             if len(block) > left:
                 break
             blocks.append(block)
-        hidden = Counter(finding.kind for finding in findings[len(blocks) :])
+        shown = findings[: len(blocks)]
+        hidden = Counter(finding.kind for finding in findings[len(blocks) :] + aside)
         if hidden:
             kinds = ", ".join(f"{count:,} {kind}" for kind, count in hidden.items())
             blocks.append(self._text(f"--all shows {counted(hidden.total(), 'more finding')}: {kinds}", 1, DIM))
-        for number, finding in enumerate(findings[: len(findings) - hidden.total()]):
+        for number, finding in enumerate(shown):
             full = self._finding(finding)
             if sum(map(len, blocks)) - len(blocks[number]) + len(full) <= room:
                 blocks[number] = full
@@ -125,7 +139,8 @@ class _Screen:
         )
         kind, margin = Segment(f"{finding.kind:<{KIND_WIDTH}}", style), indent(KIND_WIDTH)
         lines = self._text(summary.blamed(finding, self._label), 2 if brief else 4, BOLD, kind)
-        if circumstances := summary.circumstances(finding, self._report):
+        gloss = "if converted" if finding.rule == "hazard/float16-unfit" else GLOSSES.get(finding.kind)
+        if circumstances := "; ".join(filter(None, (gloss, summary.circumstances(finding, self._report)))):
             room = self._width - sum(cells(segment.text) for segment in lines[-1]) - cells(circumstances)
             tail = [indent(room), Segment(circumstances, DIM)]
             lines = [*lines[:-1], lines[-1] + tail] if room >= 2 else lines + self._text(circumstances, 1, DIM, margin)
@@ -167,7 +182,7 @@ class _Screen:
                 f"{labels[tensor.name]}{shape}: {text}", 1, None if tensor.within_tolerance else RED, lead
             )
             if tensor.atol and (measures := summary.measures_text(tensor)):
-                lines += self._text(measures, 1, None, indent(KIND_WIDTH + 2))
+                lines += self._text(measures, 2, None, indent(KIND_WIDTH + 2))
         if rest := outputs[len(shown) :]:
             more = counted(len(rest), "cache tensor") if all(t.is_cache for t in rest) else f"{len(rest):,} more"
             beyond = sum(not tensor.within_tolerance for tensor in rest)
@@ -180,7 +195,7 @@ class _Screen:
         if budget is None or (budget and all(set(entry.nodes) in named for entry in budget)):
             return []
         rows = summary.budget_rows(self._report, self._label)[: None if self._complete else BUDGET_ROWS]
-        title = "the share of the outputs' error that goes when a group of nodes is made exact"
+        title = "the share of the outputs' error that goes when a group of nodes is computed exactly"
         lines = self._text(
             title if rows else "no group of nodes makes as much as 2% of the outputs' error",
             1,
@@ -196,7 +211,7 @@ class _Screen:
         if len(errors) < 2 or not any(errors):
             return []
         peak = "NaN or a wrong shape" if max(errors) == math.inf else f"{figure(max(errors))} of the range"
-        lead, tail = Segment("error by depth ", DIM), Segment(f" up to {peak}", DIM)
+        lead, tail = Segment("error along the graph ", DIM), Segment(f" up to {peak}", DIM)
         return [[lead, *_bars(errors, self._width - len(lead.text) - len(tail.text)), tail]]
 
     def _notes(self) -> list[Line]:
@@ -207,6 +222,16 @@ class _Screen:
                 return lines
         more = f"--all shows {counted(len(lines) - NOTE_LINES + 1, 'more note')}"
         return lines[: NOTE_LINES - 1] + self._text(more, 1, DIM, Segment("· ", DIM))
+
+
+def _is_aside(finding: FindingReport, findings: list[FindingReport]) -> bool:
+    """It would only repeat another finding, or draw the eye from the cause of a failure."""
+    if finding.fails or finding.excused or finding.kind == "hazard" or finding.rule == UNSTABLE:
+        return False
+    return any(
+        (other.fails and other.kind in CAUSES) or (other.rule == UNSTABLE and finding.kind == "amplifier")
+        for other in findings
+    )
 
 
 def _bars(errors: list[float], room: int) -> list[Segment]:

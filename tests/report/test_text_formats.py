@@ -52,9 +52,14 @@ def test_the_screen_says_what_a_reader_must_know():
     nodes[1].healed = True
     findings = [finding("unchecked", "a"), finding("hazard", "c"), finding("fault", "b", fails=True)]
     lines = screen(report(nodes, findings, simulation="low"), 140)
-    assert lines[0] == "FAIL  1 fault; also 1 unchecked node, 1 hazard"
+    assert lines[0] == "FAIL  1 fault"
     assert next(line for line in lines[1:] if line[:1].strip()).split() == ["fault", "b"]
-    for words in ("Simulation", "Figures restart after b", "error by depth", "checks ONNX Runtime"):
+    for words in (
+        "Simulation",
+        "After b, the target was given the CPU's values",
+        "error along the graph",
+        "checks ONNX Runtime",
+    ):
         assert any(words in line for line in lines)
     assert "own kernels" not in str(report(nodes, target="web"))
 

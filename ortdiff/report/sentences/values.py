@@ -1,0 +1,17 @@
+"""Numbers and positions, as the sentences quote them."""
+
+from ortdiff.evidence import Number, Where
+
+
+def number(value: "Number | None") -> str:
+    """The shortest text that identifies the value in its own type: 299.99997, 300."""
+    text = str(value).removesuffix(".0")
+    return f"{float(text):.0f}" if "e+0" in text else text
+
+
+def share_of(where: Where) -> str:
+    return "its one element" if where.total == 1 else f"{where.count:,} of {where.total:,} elements"
+
+
+def how_many(where: Where) -> str:
+    return share_of(where) + f", first at {list(where.first)}" * (where.total > 1)

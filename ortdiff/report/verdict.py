@@ -1,0 +1,93 @@
+"""The first line of a report."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from ortdiff.evidence import Spoiled
+from ortdiff.findings import DEFECTS, KINDS, Kind
+from ortdiff.report.data import FindingReport, Report
+from ortdiff.text import counted, figure, plain
+
+UNSTABLE = "amplifier/unstable-model"
+NOUNS: dict[Kind, str] = {
+    "fault": "fault",
+    "boundary": "boundary error",
+    "precision": "float16 problem",
+    "output": "wrong output",
+    "unchecked": "unchecked node",
+    "drift": "drifting node",
+    "amplifier": "amplifier",
+    "reference": "CPU error",
+    "hazard": "hazard",
+}
+
+
+def verdict_text(report: Report) -> str:
+    """What follows PASS or FAIL: the answer, and then only what limits it."""
+    excused = _counts([finding for finding in report.findings if finding.excused])
+    parts = [_why_it_passes(report) if report.passed else _why_it_fails(report), excused and f"excused: {excused}"]
+    if report.passed:
+        unexcused = [finding for finding in report.findings if not finding.excused]
+        parts.append(_counts([finding for finding in unexcused if finding.kind == "hazard"]))
+        on_cpu = sum(node.ran_on == "cpu" for node in report.nodes)
+        if on_cpu and not any(finding.kind == "unchecked" and finding.excused for finding in report.findings):
+            parts.append(f"{counted(on_cpu, 'node')} ran on the CPU, unchecked")
+    parts += [f"ONNX Runtime's kernels were not checked: {t.description}" for t in report.targets if not t.checked]
+    return "; ".join(filter(None, parts))
+
+
+def _why_it_passes(report: Report) -> str:
+    defects = [finding for finding in report.findings if finding.kind in DEFECTS]
+    harmless = _counts([finding for finding in defects if not finding.excused])
+    parts = [f"{harmless} with no effect" if harmless else "" if defects else "no fault"]
+    if any(finding.rule == UNSTABLE for finding in report.findings):
+        parts.append("but the model is unstable: its outputs move as far on another CPU")
+    elif not any(finding.kind == "output" or finding.excused for finding in report.findings):
+        parts.append("outputs within tolerance")
+    return ", ".join(filter(None, parts))
+
+
+def _why_it_fails(report: Report) -> str:
+    failing = [finding for finding in report.findings if finding.fails]
+    output = next((finding for finding in failing if finding.kind == "output"), None)
+    others = [finding for finding in failing if finding.kind != "output"]
+    if output is None:
+        is_hidden = report.outputs and all(tensor.within_tolerance for tensor in report.outputs)
+        is_hidden = is_hidden and all(finding.nodes and finding.kind in DEFECTS for finding in others)
+        return _counts(others) + ", though the outputs are within tolerance on these inputs" * bool(is_hidden)
+    seen = output.evidence
+    if not isinstance(seen, Spoiled):
+        symptom = "the model stops with an error" if output.rule == "output/no-outputs" else "the outputs are wrong"
+        return f"{_counts(others)}; {symptom}" if others else symptom
+    real = max(1, len(seen.outputs) - seen.caches)
+    subject = f"the output {plain(seen.outputs[0])}" if real == 1 else counted(real, "output")
+    causes = [finding for finding in others if finding.kind in seen.follows_from]
+    if not causes:
+        text = f"{subject} {'is' if real == 1 else 'are'} wrong"
+    elif all(finding.kind == "precision" for finding in causes):
+        text = f"float16 makes {subject} wrong"
+    else:
+        text = f"{_counts(causes)} make{'s' * (len(causes) == 1)} {subject} wrong"
+    also = _counts([finding for finding in others if finding not in causes])
+    return f"{text}: {_symptom(seen)}" + f"; also {also}" * bool(also)
+
+
+def _symptom(seen: Spoiled) -> str:
+    if seen.nonfinite:
+        return "NaN or infinite values"
+    if seen.form:
+        return f"another {seen.form.what}" if seen.form.what in ("shape", "type", "length") else "other values"
+    if seen.miss:
+        return f"it misses the required {seen.miss.measure}"
+    if seen.top_matches and seen.top_matches[0] < seen.top_matches[1]:
+        return "{:,} of {:,} top predictions match".format(*seen.top_matches)
+    return f"off by up to {figure(seen.atol)}"
+
+
+def _counts(findings: Sequence[FindingReport]) -> str:
+    counts: Counter[Kind] = Counter()
+    for finding in findings:
+        counts[finding.kind] += len(finding.nodes) if finding.kind in ("unchecked", "drift") else 1
+        if isinstance(spoiled := finding.evidence, Spoiled):  # the cache tensors count as one
+            counts[finding.kind] += len(spoiled.outputs) - spoiled.caches - (not spoiled.caches)
+    return ", ".join(counted(counts[kind], NOUNS[kind]) for kind in KINDS if counts[kind])
