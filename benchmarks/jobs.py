@@ -34,6 +34,14 @@ def polygraphy(model, feeds, webgpu):
     Comparator.compare_accuracy(Comparator.run(runners, data_loader=[feeds]))
 
 
+def plain(model, feeds, webgpu):
+    """One run on each side, with no comparison: what no checker can beat."""
+    import onnxruntime as ort
+
+    ort.InferenceSession(model).run(None, feeds)
+    (webgpu_session(model) if webgpu else ort.InferenceSession(model)).run(None, feeds)
+
+
 def timed_twice(prepare):
     """The first inference includes preparing the model, as a user's does."""
     start = time.perf_counter()
@@ -73,7 +81,7 @@ def api_loop(model, feeds):
     times = []
     for _ in range(6):
         start = time.perf_counter()
-        ortdiff.compare(model, feeds)
+        ortdiff.compare(model, feeds, "wgpu")
         times.append(time.perf_counter() - start)
     print(f"RESULT first {times[0]:.2f} s, then {np.median(times[1:]):.3f} s a call")
 
@@ -81,6 +89,8 @@ def api_loop(model, feeds):
 JOBS = {
     "polygraphy-cpu": lambda model, feeds: polygraphy(model, feeds, webgpu=False),
     "polygraphy-webgpu": lambda model, feeds: polygraphy(model, feeds, webgpu=True),
+    "plain-cpu": lambda model, feeds: plain(model, feeds, webgpu=False),
+    "plain-webgpu": lambda model, feeds: plain(model, feeds, webgpu=True),
     "provider": provider_inference,
     "kernels": kernel_inference,
     "api-loop": api_loop,

@@ -10,36 +10,58 @@ import sys
 import tempfile
 import time
 from fnmatch import fnmatch
+from functools import cache
 from pathlib import Path
 
 import psutil
 from workloads import model_path, workload
 
 THREE = ["minilm-128", "piper-40", "kokoro-20"]
-# name: ortdiff's options or a job of jobs.py, the peer's job, the workloads
+FOUR, LARGE = [*THREE, "smol-16"], ["kokoro-20", "llama-64"]
+GROWING = ["chain-5000", "chain-50000", "layers-20", "layers-200", "kokoro-20", "kokoro-200"]
+CPU, WEBGPU = ("polygraphy-cpu", "plain-cpu"), ("polygraphy-webgpu", "plain-webgpu")
+# name: ortdiff's arguments or a job of jobs.py; the peer's job and that of the plain runs; the workloads
 GROUPS = {
-    "cpu": ("--target ort:cpu", "polygraphy-cpu", [*THREE, "kokoro-60", "resnet-224", "decoder-256"]),
-    "wgpu": ("", "polygraphy-webgpu", [*THREE, "resnet-224", "decoder-256"]),
-    "ort-webgpu": ("--target ort-webgpu", "polygraphy-webgpu", THREE),
-    "inference": ("kernels", "provider", THREE),
-    "long": ("", None, ["kokoro-60", "kokoro-200", "kokoro-510", "chain-5000", "chain-50000"]),
-    "long-cpu": ("--target ort:cpu", None, ["kokoro-200", "kokoro-510", "chain-5000", "chain-50000"]),
-    "web": ("--target web", None, ["minilm-16", "resnet-64"]),
-    "web-jsep": ("--target web-jsep", None, ["minilm-16"]),
-    "against": ("--target ort:cpu --against {int8}", None, ["minilm-128"]),
-    "repro": ("--arithmetic low --repro {scratch}/repro", None, ["kokoro-20"]),
-    "html": ("--target ort:cpu --html {scratch}/report.html", None, ["piper-40", "chain-50000"]),
-    "api": ("api-loop", None, ["chain-40", "minilm-16"]),
-    "help": ("--help", None, ["chain-40"]),
+    "cpu": ("{model} --target ort:cpu", CPU, [*FOUR, "kokoro-60"]),
+    "wgpu": ("{model} --target wgpu", WEBGPU, FOUR),
+    "ort-webgpu": ("{model} --target ort-webgpu", WEBGPU, FOUR),
+    "default": ("{model}", WEBGPU, FOUR),
+    "inference": ("kernels", ("provider", None), THREE),
+    "growth": ("{model} --target wgpu", (None, None), GROWING),
+    "growth-cpu": ("{model} --target ort:cpu", (None, None), GROWING),
+    "web": ("{model} --target web", (None, None), ["minilm-16"]),
+    "against": ("{model} --target ort:cpu --against {int8} --require cosine>=0.9", (None, CPU[1]), ["minilm-128"]),
+    "budget": (
+        "{model} --target ort:cpu --against {int8} --require cosine>=0.9 --budget",
+        (None, CPU[1]),
+        ["minilm-128"],
+    ),
+    "floor": ("{model} --target wgpu", (None, CPU[1]), ["minilm_int8-128"]),
+    "fix": ("fix {model} --to float16 -o {scratch}/fixed.onnx", (None, WEBGPU[1]), ["minilm-16", "flan-16"]),
+    "generate": ("{model} --target ort:cpu --generate 32", (None, CPU[1]), ["smol-16"]),
+    "matrix": ("{model} {int8} --target wgpu --target ort-webgpu", (None, WEBGPU[1]), ["minilm-128"]),
+    "bisect": ("bisect {model} --target web@1.20.1..1.27.0", (None, None), ["resnet-32"]),
+    "repro": ("{model} --arithmetic low --repro {scratch}/repro", (None, None), ["kokoro-20"]),
+    "html": ("{model} --target ort:cpu --html {scratch}/report.html", (None, None), ["piper-40", "chain-50000"]),
+    "api": ("api-loop", (None, None), ["chain-40", "minilm-16"]),
+    "help": ("{model} --help", (None, None), ["chain-40"]),
+}
+# Too slow on a software adapter, so these run only when a glob starts with "gpu".
+GROUPS |= {
+    "gpu-wgpu": ("{model} --target wgpu", WEBGPU, LARGE),
+    "gpu-ort-webgpu": ("{model} --target ort-webgpu", WEBGPU, LARGE),
+    "gpu-default": ("{model}", WEBGPU, LARGE),
+    "gpu-web": ("{model} --target web", WEBGPU, LARGE),
+    "gpu-large": ("{model}", (None, WEBGPU[1]), ["llama_4b-64"]),
 }
 
 
 def command(job, model, inputs, scratch):
-    if job and not job.startswith("--"):
+    if "{model}" not in job:
         return [sys.executable, Path(__file__).with_name("jobs.py"), job, model, inputs]
     int8 = model_path("minilm_int8", 0) if "{int8}" in job else None
-    options = [word.format(scratch=scratch, int8=int8) for word in job.split()]
-    return [sys.executable, "-m", "ortdiff", model, "--inputs", inputs, *options]
+    words = [word.format(model=model, scratch=scratch, int8=int8) for word in job.split()]
+    return [sys.executable, "-m", "ortdiff", *words, "--inputs", inputs]
 
 
 def resident_bytes(process):
@@ -79,18 +101,21 @@ def main():
     parser.add_argument("--no-peers", action="store_true")
     options = parser.parse_args()
 
+    @cache  # several groups share a peer
     def median(job, paths):
         return sorted(measure(job, *paths) for _ in range(options.repeat))[options.repeat // 2]
 
-    print("| work | ortdiff | peer | times faster |\n| --- | --- | --- | --- |")
-    for group, (job, peer_job, names) in GROUPS.items():
+    print("| work | ortdiff | peer | times faster | plain runs |\n| --- | --- | --- | --- | --- |")
+    for group, (job, others, names) in GROUPS.items():
+        globs = [glob for glob in options.globs if glob.startswith("gpu") or not group.startswith("gpu")]
         for name in names:
-            if any(fnmatch(f"{group} {name}", glob) for glob in options.globs):
+            if any(fnmatch(f"{group} {name}", glob) for glob in globs):
                 paths = workload(name)
                 own = median(job, paths)
-                peer = median(peer_job, paths) if peer_job and not options.no_peers else None
+                peer, plain = (median(other, paths) if other and not options.no_peers else None for other in others)
                 ratio = f"{peer[0] / own[0]:.1f}" if peer and not own[2] else ""
-                print(f"| {group} {name} | {cell(*own)} | {cell(*peer) if peer else ''} | {ratio} |", flush=True)
+                peer, plain = (cell(*other) if other else "" for other in (peer, plain))
+                print(f"| {group} {name} | {cell(*own)} | {peer} | {ratio} | {plain} |", flush=True)
 
 
 if __name__ == "__main__":

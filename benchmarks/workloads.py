@@ -1,5 +1,10 @@
 """The models and inputs that are timed, by name. Real models come from huggingface.co; inputs are seeded."""
 
+import subprocess
+import tempfile
+from functools import partial
+from pathlib import Path
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -9,8 +14,14 @@ CACHE = user_cache_path("ortdiff") / "benchmarks"
 HUB = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "minilm_int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    "minilm_fp16": ("Xenova/all-MiniLM-L6-v2", "onnx/model_fp16.onnx"),
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+}
+# By Optimum: the repository, the task, and the file of the export.
+EXPORTS = {
+    "smol": ("HuggingFaceTB/SmolLM2-135M-Instruct", "text-generation-with-past", "model.onnx"),
+    "flan": ("google/flan-t5-small", "text2text-generation-with-past", "encoder_model.onnx"),
 }
 
 
@@ -25,27 +36,35 @@ def workload(name):
 
 def model_path(family, size):
     """A file already in the cache folder as FAMILY.onnx is used in place of a download."""
-    path = CACHE / (f"{family}.onnx" if family in HUB else f"{family}-{size}.onnx")
+    path = CACHE / (f"{family}.onnx" if family in HUB | EXPORTS else f"{family}-{size}.onnx")
     if path.exists():
         return path
     if family in HUB:
         from huggingface_hub import hf_hub_download
 
         return hf_hub_download(*HUB[family])
+    if family in EXPORTS:
+        repository, task, file = EXPORTS[family]
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            subprocess.run(["optimum-cli", "export", "onnx", "--model", repository, "--task", task, folder], check=True)
+            return Path(folder, file).rename(path)
     build = Builder()
     outputs = BUILDERS[family](build, size)
-    onnx.save(build.model(INPUTS[family](build.random, 1), outputs), path)
+    model = build.model(INPUTS[family.partition("_")[0]](build.random, 1), outputs)
+    is_large = sum(len(tensor.raw_data) for tensor in model.graph.initializer) > 2e9
+    onnx.save(model, path, save_as_external_data=is_large, location=f"{path.name}_data")
     return path
 
 
 class Builder:
     def __init__(self):
         self.nodes, self.constants, self.random = [], [], np.random.default_rng(1)
+        self.output_type = onnx.TensorProto.FLOAT
 
-    def op(self, op, *inputs, **attributes):
+    def op(self, op, *inputs, more_outputs=(), **attributes):
         name = f"{op}_{len(self.nodes)}"
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
-        self.nodes.append(helper.make_node(op, names, [name], name, **attributes))
+        self.nodes.append(helper.make_node(op, names, [name, *more_outputs], name, **attributes))
         return name
 
     def constant(self, value):
@@ -61,9 +80,13 @@ class Builder:
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), [None] * value.ndim)
             for name, value in examples.items()
         ]
-        declared = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs]
-        graph = helper.make_graph(self.nodes, "benchmark", inputs, declared, self.constants)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+        declared = [helper.make_tensor_value_info(name, self.output_type, None) for name in outputs]
+        graph = helper.make_graph(self.nodes, "benchmark", inputs, declared)
+        opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
+        while self.constants:  # one by one, since a message over 2 GB cannot be copied
+            model.graph.initializer.append(self.constants.pop())
+        return model
 
 
 def chain(build, nodes):
@@ -115,14 +138,72 @@ def decoder(build, _):
     return [linear(value, width, 50257), *outputs]
 
 
+def layers(build, count):
+    """4 MB of weights each, and next to no activations: the cost per weight."""
+    value = "x"
+    for _ in range(count):
+        value = build.op(
+            "Add", build.op("Tanh", build.op("MatMul", value, build.weights(1024, 1024, fan_in=4096))), "x"
+        )
+    return [value]
+
+
+def llama(build, _, width=2048, hidden=8192, depth=16):
+    """Llama 3.2 1B's shape in q4f16, in the ops of ONNX Runtime's model builder, with random weights."""
+    contrib, ones, vocabulary = partial(build.op, domain="com.microsoft"), np.ones(width, np.float16), 128_256
+    angles = np.outer(np.arange(2048), 5e5 ** -(np.arange(32) / 32))
+    tables = [build.constant(np.float16(function(angles))) for function in (np.cos, np.sin)]
+
+    def linear(value, wide, wider):
+        nibbles = build.random.integers(1, 16, (2, wider, wide // 32, 16), np.uint8)
+        scales = np.full(wider * wide // 32, 0.2 / np.sqrt(wide), np.float16)
+        return contrib(
+            "MatMulNBits", value, nibbles[0] << 4 | nibbles[1], scales, K=wide, N=wider, bits=4, block_size=32
+        )
+
+    def norm(value):
+        return build.op("SimplifiedLayerNormalization", value, ones, axis=-1, epsilon=1e-5, stash_type=1)
+
+    value, outputs = build.op("Gather", np.float16(build.weights(vocabulary, width, fan_in=1)), "input_ids"), []
+    for layer in range(depth):
+        normed, caches = norm(value), [f"present.{layer}.{kind}" for kind in ("key", "value")]
+        projected = [linear(normed, width, wider) for wider in (width, 512, 512)]
+        heads = {"num_heads": width // 64, "kv_num_heads": 8, "do_rotary": 1}
+        mixed = contrib(
+            "GroupQueryAttention", *projected, "", "", "last", "total", *tables, more_outputs=caches, **heads
+        )
+        value = build.op("Add", value, linear(mixed, width, width))
+        normed = norm(value)
+        gate = linear(normed, width, hidden)
+        gated = build.op("Mul", build.op("Mul", gate, build.op("Sigmoid", gate)), linear(normed, width, hidden))
+        value = build.op("Add", value, linear(gated, hidden, width))
+        outputs += caches
+    build.output_type = onnx.TensorProto.FLOAT16
+    return [linear(norm(value), width, vocabulary), *outputs]
+
+
+def _tokens(random, count):
+    return {"input_ids": random.integers(1000, 20000, (1, count)), "attention_mask": np.ones((1, count), np.int64)}
+
+
+_SMOL_PAST = [f"past_key_values.{layer}.{kind}" for layer in range(30) for kind in ("key", "value")]
 _PAST = [f"past_{kind}_{layer}" for layer in range(6) for kind in "kv"]
-BUILDERS = {"chain": chain, "resnet": resnet, "decoder": decoder}
+BUILDERS = {"chain": chain, "resnet": resnet, "decoder": decoder, "layers": layers, "llama": llama}
+BUILDERS["llama_4b"] = partial(llama, width=3072, hidden=9216, depth=32)
 INPUTS = {
-    "minilm": lambda random, n: {
-        "input_ids": random.integers(1000, 20000, (1, n)),
-        "attention_mask": np.ones((1, n), np.int64),
-        "token_type_ids": np.zeros((1, n), np.int64),
+    "minilm": lambda random, n: _tokens(random, n) | {"token_type_ids": np.zeros((1, n), np.int64)},
+    "flan": _tokens,
+    "smol": lambda random, n: {
+        **_tokens(random, n),
+        "position_ids": np.arange(n)[None],
+        **dict.fromkeys(_SMOL_PAST, np.zeros((1, 3, 0, 64), np.float32)),
     },
+    "llama": lambda random, n: {
+        "input_ids": random.integers(1000, 20000, (1, n)),
+        "last": np.int32([n - 1]),
+        "total": np.array(n, np.int32),
+    },
+    "layers": lambda random, n: {"x": random.standard_normal((4, 1024), np.float32)},
     "piper": lambda random, n: {
         "input": random.integers(1, 100, (1, n)),
         "input_lengths": np.int64([n]),
