@@ -119,7 +119,7 @@ def render(report: FixReport, width: int, view: terminal.View | None = None) -> 
     limit = None if view.all else 2
     lead = Segment(f"{verdict_word(report)}  ", BOLD + (GREEN if report.passed else RED))
     result = paragraph(headline(report), width, BOLD, lead=lead)
-    result += paragraph(summary.setup_parts(report)[1], width, DIM, lead=indent(len(lead.text)), limit=limit)
+    result += paragraph(summary.setup_parts(report)[1], width, DIM, lead=indent(len(lead.text)))
     for number, change in enumerate(repair.changes):
         result += [[]] * (not number) + paragraph(change.subject, width, BOLD, lead=_title("changed"), limit=limit)
         result += paragraph(change.what, width, GREEN, lead=indent(MARGIN))

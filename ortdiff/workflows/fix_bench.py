@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ortdiff.errors import OrtdiffError, TargetFailed
+from ortdiff.findings import DEFECTS
 from ortdiff.judge.outputs import Assessment, Standard
 from ortdiff.judge.wgsl import FLOAT16
 from ortdiff.model.graph import Model, Value
@@ -15,11 +16,12 @@ from ortdiff.model.slicing import with_overrides, without
 from ortdiff.observe.execute import computing, succeeded
 from ortdiff.observe.lockstep import walk
 from ortdiff.observe.run import Run, Shipment, ship
-from ortdiff.results import Comparison
+from ortdiff.results import Comparison, TargetReport
+from ortdiff.search.harm import is_discarded
 from ortdiff.search.summary import conclude
 from ortdiff.targets import open_target
 from ortdiff.targets.base import Target, TargetSettings
-from ortdiff.workflows.compare import OWN, RUNTIME, Job, check, run_comparison
+from ortdiff.workflows.compare import OWN, RUNTIME, Job, check, observe_sets, run_comparison
 
 _TIMED_RUNS = 3
 _TIMED_SECONDS = 2.0  # after which no further run is begun
@@ -86,6 +88,18 @@ class Bench:
             return run_comparison(job)
         reports_drift = job.options.has_tolerances or "drift" in job.options.fail_on
         return conclude([check(job, self.main)], report_drift=reports_drift)
+
+    def defects(self, model: Model) -> Comparison:
+        """What the nodes alone show, without the many runs that weigh each finding."""
+        runs = observe_sets(replace(self.job, model=model), self.main)
+        findings = [
+            replace(case.finding, input_set=number)
+            for number, run in enumerate(runs)
+            for case in run.ledger.cases
+            if case.finding.kind in DEFECTS and not is_discarded(case, run)
+        ]
+        nodes = [node for run in runs for node in run.ledger.nodes.values()]
+        return Comparison([TargetReport(self.main.name, self.main.description, "nodes")], nodes, findings)
 
     def trial(self, model: Model, target: Target | None = None) -> Trial:
         self.tell("trying a repair")

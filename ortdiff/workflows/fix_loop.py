@@ -49,6 +49,10 @@ class Loop:
             self._take_precautions()
         else:
             self._changes += self._widening.positions(self._changes, only_deciding=True)
+        if not self.tried(self._changes).passes:  # weighing the findings of a spoiled model takes tens of runs
+            known = list(self._changes)
+            for finding in self._wanted(self._bench.defects(self._built(known)[1])):
+                self._rewrite(finding, known)
         for rounds_left in reversed(range(MAX_ROUNDS)):
             draft, model = self._built(self._changes)
             comparison, known = self._bench.compare(model), list(self._changes)
@@ -145,6 +149,8 @@ class Loop:
 
     def _rewrite(self, finding: Finding, compared: Sequence[Change]) -> None:
         """A node that is still to blame after a rewrite gets another in its place."""
+        if not finding.fix or finding.fix.action not in _TRIED:
+            return
         finding = replace(finding, nodes=tuple(dict.fromkeys(origin(name, self._original) for name in finding.nodes)))
         if (finding.rule, finding.nodes) in self._hopeless:
             return

@@ -80,6 +80,9 @@ class NodeSearch:
                 model = draft.loaded()
             after = self._observed(excerpt, draft, model)
             if after and self._is_cured(same, before, after, excerpt.is_whole):
+                if len(same) > 1 and not excerpt.is_whole:
+                    together = self._observed(self._around(same), draft, model)
+                    same = [name for name in same if name == names[0] or (together and not self._ails(name, together))]
                 change = Change(rewrite, tuple(same), self._finding, is_needed=not self._is_only_shipped(before))
                 if after.troubles <= before.troubles:
                     return change
@@ -153,13 +156,15 @@ class NodeSearch:
     def _is_only_shipped(self, before: _Seen) -> bool:
         return not any(node in self._finding.nodes for _, _, node in before.troubles)
 
+    def _ails(self, name: str, seen: _Seen) -> bool:
+        return any(
+            node == name and (kind in DEFECTS or rule == self._finding.rule) for kind, rule, node in seen.troubles
+        )
+
     def _is_cured(self, names: Sequence[str], before: _Seen, after: _Seen, is_whole: bool) -> bool:
-        for trouble in after.troubles:
-            kind, rule, node = trouble
-            if node in names and (kind in DEFECTS or rule == self._finding.rule):
-                return False
-            if kind in DEFECTS and trouble not in before.troubles and not is_whole:
-                return False
+        is_worse = not is_whole and any(kind in DEFECTS for kind, _, _ in after.troubles - before.troubles)
+        if is_worse or any(self._ails(name, after) for name in names):
+            return False
         if self._is_only_shipped(before):
             return after.trial.halves(before.trial)
         # Other nodes may still spoil the whole model's outputs.
