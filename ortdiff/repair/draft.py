@@ -12,6 +12,7 @@ from ortdiff.model.graph import Array, Graph, Model
 from ortdiff.model.load import load_model
 from ortdiff.repair.schemas import infer, subgraphs
 
+_COMMON_OPSET = 17  # for a model that uses other domains only
 SMALL = 4096  # elements; a larger constant counts as a weight
 
 # Keys of `meta`, which onnx_ir copies with a node or value and never writes.
@@ -40,7 +41,7 @@ class Draft:
         del proto.functions[:]
         model = ir.serde.deserialize_model(onnx.ModelProto.FromString(proto.SerializeToString()))
         model.opset_imports.pop("ai.onnx", None)
-        model.opset_imports.update(loaded.opsets)
+        model.opset_imports.update({"": _COMMON_OPSET, **loaded.opsets})
         for graph in model.graphs():
             graph.sort()
         _Pairing(loaded).adopt(model.graph)

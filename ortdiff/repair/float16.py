@@ -14,7 +14,7 @@ from ortdiff.repair.schemas import is_op
 
 MASKING = 1e9  # a constant this large stands for infinity, and float16's largest number does as well
 _HALF = np.finfo(np.float16)
-_STAYING = ("Bernoulli", "Multinomial", "QuantizeLinear", "DequantizeLinear", "Range")
+_STAYING = ("Bernoulli", "MelWeightMatrix", "Multinomial", "QuantizeLinear", "DequantizeLinear", "Range")
 
 
 def narrow(draft: Draft, keep: Iterable[str]) -> list[str]:

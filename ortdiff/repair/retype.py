@@ -10,7 +10,7 @@ from ortdiff.repair.draft import OWN_NAME, Draft
 from ortdiff.repair.edit import FLOAT16, FLOAT32, Edit
 from ortdiff.repair.schemas import Signature, is_op, subgraphs
 
-_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "precision")
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "precision")
 _ANY_TYPE = ("Cast", "Shape", "Size")  # their result does not depend on the type of their input
 
 
@@ -28,6 +28,9 @@ def can_retype(node: ir.Node, dtype: ir.DataType, opset: int) -> bool:
         return False
     values = [value for value in (*node.inputs, *node.outputs) if value is not None and value.name]
     if not all(isinstance(value.type, ir.TensorType) for value in values):
+        return False
+    is_stated = is_op(node, "ConstantOfShape") or any(name in node.attributes for name in _TYPE_ATTRIBUTES)
+    if not is_stated and not any(map(float_type, node.inputs)):
         return False
     signature = Signature(node, opset)
     pairs = zip((*signature.outputs, *signature.inputs), (*node.outputs, *node.inputs), strict=True)
@@ -48,8 +51,9 @@ class Retyping:
         self._casts: dict[tuple[ir.Graph | None, ir.Value, ir.DataType], ir.Value] = {}
         self._bypassed: list[ir.Value] = []
 
-    def run(self) -> None:
-        graph = self._draft.model.graph
+    def run(self, graph: ir.Graph | None = None) -> None:
+        """Its outputs keep their types."""
+        graph = self._draft.model.graph if graph is None else graph
         self._graph(graph)
         for position, output in enumerate(list(graph.outputs)):
             self._return(graph, position, self._before.get(output))
@@ -59,10 +63,12 @@ class Retyping:
         for node in list(graph):
             if is_op(node, "If"):
                 self._branches(node)
-            elif subgraphs(node):
+            elif is_op(node, "Loop") or (is_op(node, "Scan") and self._draft.opset > 8):
                 self._loop(node)
             else:
                 self._node(node)
+                for body in subgraphs(node):
+                    self.run(body)
 
     def _node(self, node: ir.Node) -> None:
         signature = Signature(node, self._draft.opset) if node in self._nodes else None

@@ -91,8 +91,9 @@ def fix_and_report(
         if repaired.changes:
             original.save(repaired.draft, output)
             written = load_model(output)
-            loads = not bench.main.refusals(model)
-            before = Side(_size(original.files), bench.seconds(model) if loads else None, _outputs(loop.tried([])))
+            before = Side(_size(original.files), None, [])
+            if not bench.main.refusals(model):
+                before = Side(before.bytes, bench.seconds(model), _outputs(loop.tried([])))
             trial = bench.trial(written)
             after = Side(_size(original.files_for(output)), bench.seconds(written), _outputs(trial))
             comparison = _with_conversion(comparison, trial) if to else comparison

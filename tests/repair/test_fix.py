@@ -256,7 +256,9 @@ def test_a_weight_beyond_one_binding(op, monkeypatch):
 def test_repeated_names_are_made_unique():
     feeds = {"x": normal(8)}
     proto = model([node("Tanh", "x", "a", "same"), node("Neg", "a", "y", "same")], feeds)
-    assert changes(fixed(proto, feeds, "ort:cpu")) == [("node-names", [])]
+    report = fixed(proto, feeds, "ort:cpu")
+    assert changes(report) == [("node-names", [])]
+    assert "before    the model does not run" in str(report)
     np.testing.assert_allclose(on_cpu("fixed.onnx", feeds)[0], -np.tanh(feeds["x"]), atol=1e-6)
 
 

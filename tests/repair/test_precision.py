@@ -139,6 +139,13 @@ def test_conversion_keeps_what_float16_cannot_hold():
     np.testing.assert_allclose(result, on_cpu(proto, feeds)[0], atol=1e-3)
 
 
+def test_conversion_leaves_a_node_that_cannot_be_told_its_type():
+    proto = model([node("HannWindow", "size", "window"), node("Mul", "x window", "y")], {"x": X}, None, {"size": 80})
+    draft = draft_of(proto)
+    assert narrow(draft, []) == ["window"]
+    np.testing.assert_allclose(on_cpu(draft, {"x": X})[0], on_cpu(proto, {"x": X})[0], atol=5e-3)
+
+
 def rotary(dtype):
     to = {"to": helper.np_dtype_to_tensor_dtype(np.dtype(dtype))}
     nodes = [
