@@ -1,7 +1,9 @@
 import ast
+import re
 from pathlib import Path
 
 import ortdiff
+from ortdiff.findings import KINDS
 
 LAYERS = ["cli", "workflows", "report", "gate", "repair", "search", "observe", "judge", "targets", "webgpu", "model"]
 
@@ -22,3 +24,12 @@ def test_imports_run_down_the_layers():
         if imported in LAYERS[:place]
     ]
     assert upward == []
+
+
+def test_the_manual_has_every_rule():
+    root = Path(ortdiff.__file__).parent
+    source = "".join(path.read_text("utf-8") for path in root.rglob("*.py"))
+    manual = (root.parent / "docs/rules.md").read_text("utf-8")
+    rules = set(re.findall(rf'"((?:{"|".join(KINDS)})/[a-z0-9-]+)"', source)) - {"boundary/resize", "hazard/resize"}
+    assert len(rules) > 30
+    assert [rule for rule in rules if f"| `{rule}` |" not in manual] == []

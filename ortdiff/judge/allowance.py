@@ -188,12 +188,12 @@ def _jittered(node: Node, inputs: Sequence[Array], precision: Precision, random:
 def _coordinate_error(node: Node, inputs: Sequence[Array], result: Array, precision: Precision, run: Evaluate) -> Array:
     """A source coordinate that is a few ULP off moves an interpolated value by that much times the local slope."""
     data = np.nan_to_num(inputs[0].astype(np.float32), posinf=0, neginf=0)
-    sensitivity = np.zeros_like(data)
+    sensitivity, reach = np.zeros_like(data), 2 if node.attributes.get("mode") == "cubic" else 1
     for axis, length in enumerate(data.shape):
         if length > 1 and length != result.shape[axis]:
             lines = np.moveaxis(data, axis, -1)
-            steps = np.abs(np.diff(lines, prepend=lines[..., :1], append=lines[..., -1:]))
-            slope = np.maximum(steps[..., 1:], steps[..., :-1]) * np.arange(1, length + 1, dtype=np.float32)
-            sensitivity += np.moveaxis(slope, -1, axis)
+            steps = np.pad(np.abs(np.diff(lines)), [*[(0, 0)] * (data.ndim - 1), (reach, reach)])
+            slope = np.max([steps[..., start : start + length] for start in range(2 * reach)], 0)
+            sensitivity += np.moveaxis(slope * np.arange(1, length + 1, dtype=np.float32), -1, axis)
     ulps = 4 if precision is not FLOAT16 else 2  # the scale and the division by it; in float16, their results' rounding
     return np.asarray(ulps * precision.eps * np.abs(run(node, [sensitivity, *inputs[1:]])[0]))

@@ -8,7 +8,7 @@ from ortdiff.judge import ops, steps
 from ortdiff.judge.compare import tensors_in
 from ortdiff.judge.observation import History
 from ortdiff.judge.trail import find_trail
-from ortdiff.judge.wgsl import FLOAT32, Precision, is_float, precision_of
+from ortdiff.judge.wgsl import FLOAT16, FLOAT32, Precision, is_float, precision_of
 from ortdiff.model.graph import Model, Node, Value
 
 _TO_A_DIVISOR = ops.VIEWS | ops.CASTING | {"Sqrt", "Expand"}
@@ -49,6 +49,8 @@ class Lineage:
             own = precision_of(*tensors_in(actual.get(name)))
             if own.name == "float16":
                 self.halves.add(name)
+            elif node.attributes.get("accuracy_level", 0) > 1:  # the model asks for activations of 16 or 8 bits
+                own = FLOAT16
             self.inherit([name], sources, FLOAT32 if ops.is_exact(node) else own, computed_in)
 
     def inherit(self, names: Iterable[str], sources: Sequence[str], *own: Precision) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from ortdiff.judge.allowance import scatter_of_sum
 from ortdiff.judge.amplifiers import amplification
 from ortdiff.judge.compare import is_close
 from ortdiff.judge.observation import Coarseness, Observation
@@ -59,6 +60,20 @@ def test_a_float16_sum_may_be_scaled_as_inexactly_as_wgsl_divides():
     )
     assert not trial.is_fault(off_by(trial, 2.5))
     assert trial.is_fault(off_by(trial, 12))
+
+
+def test_a_float16_softmax_may_divide_as_inexactly_as_wgsl_permits():
+    trial = Trial("Softmax", np.zeros((4, 2), HALF))
+    assert not trial.is_fault(off_by(trial, 4))
+    assert trial.is_fault(off_by(trial, 16))
+
+
+def test_the_deviation_of_a_sum_whose_terms_are_not_at_hand_is_that_of_real_sums():
+    terms = normal(2000, 1024).astype(HALF)
+    exact = terms.sum(1, np.float64)
+    real = np.std(np.cumsum(terms, 1)[:, -1] - exact)
+    modelled = np.sqrt(np.mean(scatter_of_sum(1024, np.abs(exact), np.median(np.abs(exact)), FLOAT16) ** 2))
+    assert modelled == pytest.approx(real, rel=0.25)
 
 
 def test_one_sum_may_be_off_by_as_much_as_its_roundings_scatter():

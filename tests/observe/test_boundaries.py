@@ -208,3 +208,27 @@ def test_a_division_in_float64_is_no_hazard_since_no_gpu_makes_it(dtype, is_haza
     inputs, nodes = {"x": np.arange(5000, dtype=dtype)}, [node("Div", "x d", "q"), node("Floor", "q", "y")]
     quotient = model(nodes, inputs, constants={"d": dtype(41)}), inputs
     assert ("hazard/div-floor" in rules(ortdiff.compare(*quotient, "ort:cpu"))) == is_hazard
+
+
+@pytest.mark.parametrize(("ulps", "is_boundary"), [(4, True), (40, False)])
+def test_a_flip_is_a_boundary_error_only_within_a_few_ulp(ulps, is_boundary):
+    whole = case(node("LeakyRelu", "x", "source"), node("Floor", "source", "y"))
+    report = compare_tampered(*whole, {"source": lambda tensor: tensor * np.float32(1 - ulps * 2.0**-23)})
+    assert not blamed(report)
+    assert ("boundary" in kinds(report)) == is_boundary
+
+
+@pytest.mark.parametrize(("angle", "is_hazard"), [(500, False), (2000, True)])
+def test_an_angle_is_large_once_its_last_bit_is_worth_a_ten_thousandth(angle, is_hazard):
+    assert (np.spacing(np.float32(angle)) > 1e-4) == is_hazard
+    assert (
+        "hazard/large-angle" in rules(ortdiff.compare(*case(node("Sin", "x", "y"), x=[angle]), "wgpu"))
+    ) == is_hazard
+
+
+@pytest.mark.parametrize("arithmetic", ["low", "high"])
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_an_inexact_coordinate_of_an_interpolation_is_no_fault(mode, arithmetic):
+    long = case(node("Resize", "x _ _ size", "y", mode=mode), x=normal(3, 5000), size=np.int64([3, 7001]))
+    assert not blamed(ortdiff.compare(*long, arithmetic=arithmetic))
+    assert blamed(compare_tampered(*long, {"y": lambda tensor: tensor * np.float32(1.01)})) == ["y"]

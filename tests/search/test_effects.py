@@ -380,3 +380,16 @@ def test_a_single_flip_by_chance_passes(way, tail):
     report = compare_tampered(*quantiser, {"t": lambda values: values * np.float32(1 + way * 3e-7)})
     assert report.outputs[0].atol == 1 / 64
     assert report.passed
+
+
+@pytest.mark.parametrize(("level", "passes"), [(4, True), (0, False)])
+def test_a_product_that_asks_for_8_bit_activations_may_be_as_far_off_as_they_make_it(level, passes):
+    def product(accuracy_level):
+        sizes = {"K": 256, "N": 64, "bits": 4, "block_size": 32, "accuracy_level": accuracy_level}
+        weights = np.random.default_rng(0).integers(0, 256, (64, 8, 16), np.uint8)
+        nodes = node("MatMulNBits", "x w s", "y", domain="com.microsoft", **sizes)
+        return case(nodes, x=normal(8, 256), w=weights, s=np.full(512, 0.01, np.float32))
+
+    proto, feeds = product(4)
+    coarse = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, feeds)[0]
+    assert compare_tampered(*product(level), {"y": lambda tensor: coarse}).passed == passes
