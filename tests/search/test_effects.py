@@ -311,7 +311,7 @@ def test_the_measures_are_those_of_a_plain_computation_without_the_padding():
     assert measures.cosine == pytest.approx((a * b).sum() / np.linalg.norm(a) / np.linalg.norm(b))
     (output,) = [finding for finding in report.findings if finding.kind == "output"]
     assert (output.tensor, output.evidence.caches) == ("logits", 2)
-    assert "2 outputs" in str(report)
+    assert "5 of 8 top predictions match" in str(report)
 
 
 def test_an_error_in_the_padding_spoils_no_output():
