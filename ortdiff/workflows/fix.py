@@ -1,5 +1,6 @@
 """`ortdiff fix`: from a model that is wrong on WebGPU to a file that is right, and a report of what changed."""
 
+import gc
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -51,7 +52,9 @@ def fix(
     if not isinstance(model, str | os.PathLike):
         raise OrtdiffError(f"fix takes the path of a model, not a {type(model).__name__}; save it first")
     resolved = resolve_options({**options, "inputs": inputs, "target": target}, config)
-    return fix_and_report(model, Path(output), to, resolved, api.nodes_only(progress))
+    report = fix_and_report(model, Path(output), to, resolved, api.nodes_only(progress))
+    gc.collect()  # drafts are cyclic and hold mapped weights, whose files Windows would not let the caller replace
+    return report
 
 
 def fix_and_report(
