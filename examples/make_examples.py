@@ -10,14 +10,15 @@ FOLDER = Path(__file__).parent
 
 
 def save(name, nodes, x, constants, output_shape):
+    dtype = helper.np_dtype_to_tensor_dtype(x.dtype)
     graph = helper.make_graph(
         [
             helper.make_node(op, inputs, [output], f"/{label}/{op}", **extra)
             for label, op, inputs, output, extra in nodes
         ],
         name,
-        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, x.shape)],
-        [helper.make_tensor_value_info(nodes[-1][3], onnx.TensorProto.FLOAT, output_shape)],
+        [helper.make_tensor_value_info("x", dtype, x.shape)],
+        [helper.make_tensor_value_info(nodes[-1][3], dtype, output_shape)],
         [numpy_helper.from_array(np.asarray(value), key) for key, value in constants.items()],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
@@ -69,7 +70,46 @@ def hop():
     save("hop", nodes, np.float32([21600]), {"frames": np.float32(72)}, [1])
 
 
-if __name__ == "__main__":
+def encoder():
+    """A transformer's RMS norm. It squares a channel that is in the hundreds, as in T5, which float16 cannot hold."""
+    random = np.random.default_rng(0)
+    projection = random.standard_normal((32, 64)) / 4
+    projection[:, 7] *= 400
+    nodes = [
+        ("project", "MatMul", ["x", "projection"], "hidden", {}),
+        ("norm", "Pow", ["hidden", "two"], "squares", {}),
+        ("norm", "ReduceMean", ["squares"], "mean", {"axes": [-1]}),
+        ("norm", "Sqrt", ["mean"], "root", {}),
+        ("norm", "Div", ["hidden", "root"], "normed", {}),
+        ("head", "MatMul", ["normed", "head"], "embedding", {}),
+    ]
+    constants = {"projection": projection, "two": 2, "head": random.standard_normal((64, 16)) / 8}
+    x = random.standard_normal((1, 8, 32))
+    for name, dtype in (("encoder", np.float32), ("encoder_fp16", np.float16)):
+        save(name, nodes, dtype(x), {key: dtype(value) for key, value in constants.items()}, [1, 8, 16])
+
+
+def detector():
+    """A healthy network. onnxruntime-web 1.17.1 drops the LeakyRelu when it fuses it into the Conv."""
+    random = np.random.default_rng(0)
+    window = {"kernel_shape": [3, 3], "strides": [1, 1], "dilations": [1, 1], "pads": [1, 1, 1, 1]}
+    nodes = [
+        ("stem", "Neg", ["x"], "inverted", {}),
+        ("stem", "Conv", ["inverted", "kernel"], "maps", window),
+        ("stem", "LeakyRelu", ["maps"], "active", {}),
+        ("head", "Sigmoid", ["active"], "scores", {}),
+    ]
+    kernel, x = (np.float32(random.standard_normal(shape)) for shape in ((4, 4, 3, 3), (1, 4, 8, 8)))
+    save("detector", nodes, x, {"kernel": kernel / 4}, x.shape)
+
+
+def main():
     classifier()
     pitch()
     hop()
+    encoder()
+    detector()
+
+
+if __name__ == "__main__":
+    main()
