@@ -53,18 +53,18 @@ class Tolerance:
         difference, typical = np.abs(actual - reference), scale_of(reference).typical
         if not (difference > self._default(actual) * OFFSET_SHARE * np.maximum(np.abs(reference), typical)).any():
             return True
-        return not (difference > self.radius(reference, actual)).any()
+        return any(not (difference > self.radius(reference, actual, by_line)).any() for by_line in (False, True))
 
-    def radius(self, reference: Array, like: Array | None = None) -> Array:
-        """How far each element of an output may be off by default."""
+    def radius(self, reference: Array, like: Array | None = None, by_line: bool = True) -> Array:
+        """How far each element of an output may be off by default. Without `by_line`, a quick lower bound."""
         default = self._default(reference if like is None else like)
         magnitude = np.abs(reference, dtype=np.promote_types(reference.dtype, np.float32))
-        size = magnitude + _output_scale(magnitude, default)
+        size = magnitude + _output_scale(magnitude, default, by_line)
         if reference.shape[-1:] >= (_SHORTEST_ROW,):  # logits near -100 mean the same as logits near 0
             centres = np.median(reference[..., :: reference.shape[-1] // 255 or 1], -1, keepdims=True)
             centred = np.abs(reference - np.nan_to_num(centres, posinf=0, neginf=0))
             common = OFFSET_SHARE * np.maximum(magnitude, scale_of(reference).typical)
-            size = np.minimum(size, centred + _output_scale(centred, default) + common)
+            size = np.minimum(size, centred + _output_scale(centred, default, by_line) + common)
         return np.asarray(default * size)
 
     def smallest_rtol(self, actual: Array, reference: Array, figures: Figures) -> float:
@@ -86,11 +86,11 @@ class Tolerance:
         return default * (scale or 1e-3), default if self.rtol is None else self.rtol
 
 
-def _output_scale(magnitudes: Array, default: float) -> Array:
+def _output_scale(magnitudes: Array, default: float, by_line: bool) -> Array:
     """Half the largest magnitude, but no more than it would be for normal values like an element's row or channel."""
     peak = peak_of(magnitudes)
     typical: Array = np.asarray(scale_of(magnitudes).typical)
-    for axis in (axis for axis, length in enumerate(magnitudes.shape) if length > 1 and magnitudes.size >= 3 * length):
+    for axis in (axis for axis, length in enumerate(magnitudes.shape) if by_line and 1 < length <= magnitudes.size / 3):
         lines = np.moveaxis(magnitudes, axis, 0).reshape(magnitudes.shape[axis], -1)
         medians = np.median(lines[:, :: lines.shape[1] // 61 or 1], 1)
         typical = np.maximum(typical, medians.reshape(-1, *[1] * (magnitudes.ndim - 1 - axis)))

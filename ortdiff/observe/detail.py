@@ -15,6 +15,7 @@ WORST_ELEMENTS = 5
 MAX_INPUTS = 12
 HEAT_ROWS, HEAT_COLUMNS, HEAT_DECADES = 24, 64, 3
 DECADES = range(-7, 0)  # the histogram's edges
+_LARGEST_RANGED = 1 << 26  # elements; the range of an embedding table takes longer than comparing the model
 
 
 def describe(
@@ -73,7 +74,7 @@ def _range(name: str, value: Value) -> TensorRange:
     if not isinstance(value, np.ndarray):
         return TensorRange(name, None, f"sequence of {len(value)}" if isinstance(value, list) else "no value")
     span = TensorRange(name, list(value.shape), "string" if value.dtype.kind in "OUS" else value.dtype.name)
-    if not value.size or value.dtype.kind in "OUSc":
+    if not value.size or value.dtype.kind in "OUSc" or value.size > _LARGEST_RANGED:
         return span
     if value.dtype.kind not in "iub" and value.itemsize < 4:
         value = value.astype(np.float32)

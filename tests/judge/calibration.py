@@ -3,6 +3,7 @@
 `python -m tests.judge.calibration` prints the table of docs/method.md.
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -131,9 +132,9 @@ STEPS = [step * 10.0**power for power in range(-6, 1) for step in (1, 2, 5)]
 
 
 def smallest_caught(trials, spoil):
-    """The smallest of STEPS from which on every trial is a fault."""
-    missed = next((error for error in reversed(STEPS) if not all(t.is_fault(spoil(t.exact, error)) for t in trials)), 0)
-    return next((error for error in STEPS if error > missed), None)
+    """The smallest of STEPS at which every trial is a fault."""
+    place = bisect_left(STEPS, True, key=lambda error: all(t.is_fault(spoil(t.exact, error)) for t in trials))
+    return STEPS[place] if place < len(STEPS) else None
 
 
 def too_large(exact, error):
