@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+import onnx_ir as ir
 
 from ortdiff.errors import CannotRun, OrtdiffError
 from ortdiff.judge.outputs import Output, Standard
@@ -16,6 +17,7 @@ from ortdiff.observe.run import Shipment
 from ortdiff.repair.draft import Draft
 from ortdiff.repair.edit import FLOAT16
 from ortdiff.repair.retype import float_type
+from ortdiff.repair.schemas import is_op
 from ortdiff.repair.steps import trail
 
 _SETTINGS = 8  # elements; a tensor this small may be a shape or a scale, which cannot be varied blindly
@@ -40,7 +42,7 @@ class Excerpt:
             return cls.whole(shipment)
         inside = {earlier for node in nodes for earlier in trail(node)} if with_trail else set(nodes)
         read = (value for node in inside for value in node.inputs if value and value.producer() not in inside)
-        starts = {value.name or "" for value in read if value.const_value is None}
+        starts = {value.name or "" for value in read if not _is_stored(value)}
         return cls({**shipment.feeds, **line.compute(sorted(starts))}, ends, is_whole=False)
 
     def of(self, draft: Draft, model: Model) -> tuple[Model, dict[str, Value]]:
@@ -85,6 +87,13 @@ class SameOnCpu:
             )
         except OrtdiffError:
             return False
+
+
+def _is_stored(value: ir.Value) -> bool:
+    """A weight, also where it is cast when the model loads."""
+    cast = value.producer()
+    source = cast.inputs[0] if cast and is_op(cast, "Cast") else value
+    return source is not None and source.const_value is not None
 
 
 def _on_cpu(excerpt: Excerpt, draft: Draft, model: Model) -> dict[str, Value]:

@@ -90,7 +90,9 @@ class NodeSearch:
         return fallback if self._finding.kind in DEFECTS else None
 
     def _rewrites(self) -> Iterator[str]:
-        made_for = FOR_BOUNDARIES if self._is_on_steps else _MADE_FOR.get(self._action, ())
+        made_for = tuple(FOR_BOUNDARIES) if self._is_on_steps else _MADE_FOR.get(self._action, ())
+        if self._finding.only_as_shipped:  # most often a fusion
+            made_for = ("unfuse", *made_for)
         yield from made_for
         if self._finding.kind == "fault":
             yield from (name for name in FOR_DEFECTS if name not in made_for)

@@ -11,6 +11,7 @@ from onnx import TensorProto, helper
 
 import ortdiff
 from ortdiff import cli
+from ortdiff.judge import predictions
 from ortdiff.repair import catalogue, columns
 from ortdiff.repair.changes import CONVERT, LOADING
 from ortdiff.repair.twins import with_twins
@@ -251,6 +252,15 @@ def test_a_weight_beyond_one_binding(op, monkeypatch):
         value.const_value.nbytes for value in assert_same(proto, "columns", feeds).model.graph.initializers.values()
     ]
     assert sorted(sizes) == [18_400, 18_800, 18_800]
+
+
+def test_a_weight_that_outgrows_a_binding_in_float32(monkeypatch):
+    for module in (columns, predictions):
+        monkeypatch.setattr(module, "BINDING_BYTES", 40_000)
+    feeds = {"x": normal(2, 100)}
+    nodes = [node("Cast", "w", "wide", to=TensorProto.FLOAT), node("MatMul", "x wide", "y")]
+    report = fixed(model(nodes, feeds, None, {"w": normal(100, 140).astype(np.float16)}), feeds, fail_on="hazard")
+    assert (report.passed, changes(report)) == (True, [("columns", ["y"])])
 
 
 def test_repeated_names_are_made_unique():
