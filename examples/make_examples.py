@@ -97,7 +97,7 @@ def detector():
         ("stem", "Neg", ["x"], "inverted", {}),
         ("stem", "Conv", ["inverted", "kernel"], "maps", window),
         ("stem", "LeakyRelu", ["maps"], "active", {}),
-        ("head", "Sigmoid", ["active"], "scores", {}),
+        ("head", "Neg", ["active"], "scores", {}),
     ]
     kernel, x = (np.float32(random.standard_normal(shape)) for shape in ((4, 4, 3, 3), (1, 4, 8, 8)))
     save("detector", nodes, x, {"kernel": kernel / 4}, x.shape)

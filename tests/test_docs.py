@@ -53,7 +53,7 @@ def run_command(text, shown, capsys):
     if shown:
         assert status == shown[0].startswith("FAIL"), f"{text}\n{printed.out}"
     for line in shown:
-        pattern = re.escape(line).replace("…", ".*")
+        pattern = re.escape(line.removesuffix(" …"))
         if "cosine" in line:  # what rounding leaves differs from one adapter to the next
             pattern = re.sub(r"\d[\d\\.e-]*\d", r"\\S+", pattern)
         assert re.search(pattern, " ".join(printed.out.split())), f"{text}\ndoes not print: {line}\n{printed.out}"
