@@ -208,6 +208,7 @@ def test_help_imports_nothing_heavy():
     )
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows ends a process without a signal")
 def test_sigterm_unwinds():
     Path("slow.py").write_text("import time\ntry:\n print(flush=True)\n time.sleep(60)\nfinally:\n print('unwound')")
     process = start("model.onnx --kernels slow.py")

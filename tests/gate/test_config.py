@@ -50,7 +50,7 @@ def test_paths_are_relative_to_the_file_and_the_search_stops_at_the_projects_roo
     Path("sub/pyproject.toml").write_text("[tool.ruff]")
     monkeypatch.chdir("sub")
     options = resolve_options({}, "../ortdiff.toml")
-    assert options.inputs == ["x=../a.npy", Path("../b.npz")]
+    assert options.inputs == [f"x={Path('../a.npy')}", Path("../b.npz")]
     assert (options.kernels, options.html, options.json) == ((Path("../k.py"),), Path("../r.html"), Path("-"))
     assert resolve_options({}, False) == Options()
 

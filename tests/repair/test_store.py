@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import onnx
 import pytest
@@ -65,6 +67,8 @@ def test_external_data_gets_a_file_of_its_own(tmp_path, location, written, chang
     assert [path.read_bytes() for path in original.files] == before
     assert {path.name for path in tmp_path.iterdir()} == {"model.onnx", location, "out.onnx", written}
     assert output.stat().st_size < 2000
+    del original
+    gc.collect()  # Windows cannot rename a mapped file
     (tmp_path / location).rename(tmp_path / "gone")
     np.testing.assert_allclose(on_cpu(output, FEEDS)[0], on_cpu(small(), FEEDS)[0], atol=1e-6)
 
