@@ -10,6 +10,8 @@ _CPP_LOCATION = re.compile(
     r"\((?:[^()]|\([^()]*\))*\)(?: const)?(?:::<lambda\([^)]*\)>)?(?: \[(?:with )?\w+ = .*?\])? "
     # MSVC gives its name alone, and so do the others where a status is passed on.
     rf"|{_FILE_AND_LINE}(?:(?:[\w~]|::|<[^<>]*(?:<[^<>]*>[^<>]*)*>|`anonymous.namespace'|(?<=operator) ?\(\))+ )?"
+    # Dawn ends with a trace.
+    r"|\s+at \w+ \(\S+\.(?:cpp|mm):\d+\)"
 )
 
 

@@ -63,3 +63,8 @@ def test_other_threads_run_while_a_call_waits(child, tmp_path):
 def test_no_compilers_locations_stay_in_a_message(location):
     words = "size != 0 && (total % size) == 0 was false. The input (x) cannot be reshaped."
     assert tidy(f"[ONNXRuntimeError] : 1 : FAIL : Status Message: {location} {words}") == f"Status Message: {words}"
+
+
+def test_dawns_trace_does_not_stay_in_a_message():
+    words = "D3D12 create fence handle failed with E_NOTIMPL (0x80004001)"
+    assert tidy(words + "\n    at CheckHRESULTImpl (N:\\1\\src\\dawn\\native\\d3d\\D3DError.cpp:121)\n") == words
