@@ -19,6 +19,7 @@ from tests.runtimes import FIXED_JSEP, OLD_JSEP, RECENT_WEB, require
 
 NOT_RUN = {
     r"pip install|^sudo apt|^micromamba |^npm install": "it installs packages",
+    r"^export WINE|\bwine |--platform win-64": "it needs Wine",
     r"^scripts/check": "it runs this suite",
     r"^python benchmarks/": "it downloads large models and takes minutes",
     r"--serve ": "it waits for a person's browser or phone",
