@@ -18,9 +18,10 @@ from tests.models import normal
 from tests.runtimes import FIXED_JSEP, OLD_JSEP, RECENT_WEB, require
 
 NOT_RUN = {
-    r"pip install|^sudo apt|^micromamba |^npm install": "it installs packages",
+    r"pip install|^sudo apt|micromamba create|^npm install": "it installs packages",
     r"^export WINE|\bwine |--platform win-64": "it needs Wine",
     r"^scripts/check": "it runs this suite",
+    r"^export WINE|\bwine ": "it needs Wine and a Python for Windows",
     r"^python benchmarks/": "it downloads large models and takes minutes",
     r"--serve ": "it waits for a person's browser or phone",
     r"http\.server": "it serves until it is stopped",
