@@ -122,10 +122,12 @@ class Standard:
             first, second = as_one_tensor(got), as_one_tensor(wanted)
             report.measures, distance = _measures(output, first, second)
             report.distance, rows = None if report.nonfinite else distance, math.prod(second.shape[:-1])
-            if output.requirements and not report.nonfinite:
+            if report.nonfinite:  # how alike the rest is says nothing
+                report.measures = Measures(top1=report.measures.top1)
+            elif output.requirements:
                 miss = next(filter(None, (_missed(wish, report.measures) for wish in output.requirements)), None)
                 report.within_tolerance = miss is None
-            elif report.atol and not report.nonfinite:
+            elif report.atol:
                 report.within_tolerance = _is_tolerated(output, actual, first, second, report.within_tolerance)
         if draws := self.floors.get(name) if self.has_floor(name) else None:
             report.floor = max((draw.distance or 0.0 for draw in draws), default=0.0)

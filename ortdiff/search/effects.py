@@ -173,13 +173,13 @@ class _Explanation:
         self._hybrid = replace(self._hybrid, afresh=any(case.finding.kind == "fault" for case in cases))
         first, rest = cases[:_MAX_MEASURED], cases[_MAX_MEASURED:]
         # A set that is wrong only after others was run alone, and was right.
-        effects = [1.0 if case.finding.after_sets else self._share(case.nodes, _fits([case])) for case in first]
+        effects = [1.0 if case.finding.after_sets else self._share_of([case]) for case in first]
         measured = [*(case.changed(effect=effect) for case, effect in zip(first, effects, strict=True)), *rest]
         joint = self._joint_effect(measured) if self._is_spoiled else None
         if joint and joint - sum(filter(None, effects)) > MOST:  # each hides the others, so each is tried without them
             for place, case in enumerate(first):
                 others = [other for other in cases if other is not case]
-                without = self._share([node for other in others for node in other.nodes], _fits(others)) or 0.0
+                without = self._share_of(others) or 0.0
                 measured[place] = case.changed(effect=max(effects[place] or 0.0, joint - without))
         return measured, joint
 
@@ -187,7 +187,13 @@ class _Explanation:
         best = max((case.finding.effect for case in cases if case.finding.effect is not None), default=None)
         if len(cases) < 2 or (best or 0) >= NEARLY_ALL:
             return best
-        return max(best or 0.0, self._share([node for case in cases for node in case.nodes], _fits(cases)) or 0.0)
+        return max(best or 0.0, self._share_of(cases) or 0.0)
+
+    def _share_of(self, cases: Sequence[Case]) -> float | None:
+        nodes = [node for case in cases for node in case.nodes]
+        # Any other inexact op on the way to a step would flip it too.
+        steps = (case.nodes[-1] for case in cases if case.finding.kind == "boundary")
+        return self._share([*nodes, *(node for step in steps for node in self._run.trails.get(step, ()))], _fits(cases))
 
     def _share(self, nodes: Sequence[Node], fits: float = FLOAT16.largest) -> float | None:
         """Of the outputs' error, that goes when these nodes are exact."""
@@ -205,7 +211,7 @@ class _Explanation:
         failing = self._assessment.failing
         self._standard = with_floor(self._run, shipped)
         self._assessment = self._standard.assess(shipped)
-        starts = list(self._starts())
+        starts = [] if self._is_coarse else list(self._starts())
         if not (within := [name for name in failing if name not in self._assessment.failing]):
             return starts
         reports = [self._assessment.outputs[name].report for name in within]

@@ -83,7 +83,14 @@ def test_flips_that_a_where_discards_are_harmless(arithmetic):
 
 
 def test_flips_that_count_fail():
-    assert failing(ortdiff.compare(*buckets(100), arithmetic="low"))["boundary/div-floor"] == ["q", "far"]
+    report = ortdiff.compare(*buckets(100), arithmetic="low")
+    assert failing(report)["boundary/div-floor"] == ["q", "far"]
+    assert report.findings[0].effect == 1
+
+
+def test_an_output_of_nan_has_no_cosine():
+    report = compare_tampered(*case(node("Tanh", "x", "y"), x=normal(8)), {"y": lambda tensor: tensor * np.nan})
+    assert report.outputs[0].measures.cosine is None
 
 
 @pytest.mark.parametrize("last", [node("ArgMax", "t", "y", axis=1), node("Sign", "t", "y")])

@@ -105,7 +105,7 @@ def _describe(rule: str, seen: Evidence) -> str:
             return gain(seen)
         case facts.Unstable():
             return (
-                f"the model is unstable from here: {listed(seen.outputs, 2)} is "
+                f"the model is unstable from here: {seen.outputs[0]} is "
                 f"{percent(seen.error)} off on the target, "
                 f"but rounding noise alone moves it by {percent(seen.floor)} on the CPU too, "
                 "so the target is as right as a CPU"
