@@ -14,6 +14,8 @@ class BufferPool:
         self._device = device
         self._idle: defaultdict[int, deque[tuple[Any, int]]] = defaultdict(deque)  # by size, with their last batch
         self._idle_bytes = 0
+        # The collector finalises all that only a dead cycle holds, and would release a buffer that comes back here.
+        self._alive: set[Any] = set()
         self._batch = 0
 
     def take(self, size: int, *, for_upload: bool = False) -> Any:
@@ -23,7 +25,9 @@ class BufferPool:
         if idle and (not for_upload or idle[0][1] < self._batch):
             self._idle_bytes -= size
             return (idle.popleft() if for_upload else idle.pop())[0]
-        return self._device.create_buffer(size=size, usage=USAGE)
+        buffer = self._device.create_buffer(size=size, usage=USAGE)
+        self._alive.add(buffer)
+        return buffer
 
     def give_back(self, buffer: Any) -> None:
         self._idle[buffer.size].append((buffer, self._batch))
@@ -40,7 +44,7 @@ class BufferPool:
         for _, size in ages:
             if self._idle_bytes <= IDLE_BYTES * 3 // 4:
                 break
-            self._idle[size].popleft()
+            self._alive.remove(self._idle[size].popleft()[0])
             self._idle_bytes -= size
         return True
 
