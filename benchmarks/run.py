@@ -39,7 +39,11 @@ GROUPS = {
     "floor": ("{model} --target wgpu", (None, CPU[1]), ["minilm_int8-128"]),
     "fix": ("fix {model} --to float16 -o {scratch}/fixed.onnx", (None, WEBGPU[1]), ["minilm-16", "flan-16"]),
     "generate": ("{model} --target ort:cpu --generate 32", (None, CPU[1]), ["smol-16"]),
-    "matrix": ("{model} {int8} --target wgpu --target ort-webgpu", (None, WEBGPU[1]), ["minilm-128"]),
+    "matrix": (
+        "{model} --against {int8} --require cosine>=0.9 -t wgpu -t ort-webgpu",
+        (None, WEBGPU[1]),
+        ["minilm-128"],
+    ),
     "bisect": ("bisect {model} --target web@1.20.1..1.27.0", (None, None), ["resnet-32"]),
     "repro": ("{model} --arithmetic low --repro {scratch}/repro", (None, None), ["kokoro-20"]),
     "html": ("{model} --target ort:cpu --html {scratch}/report.html", (None, None), ["piper-40", "chain-50000"]),
