@@ -18,8 +18,6 @@ TRANSFORMS = st.sampled_from(
 )
 ROUNDINGS = st.sampled_from(["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
 SIZES = st.integers(1, 23)
-# A real GPU's coordinate may be 4 ULP off. These stay below 32, and neighbouring values differ by less than 8.
-INEXACT = 4 * 2.0**-23 * 32 * 8
 
 
 def floats(*values):
@@ -81,7 +79,7 @@ def test_nearest_at_any_rank(axes):
 def test_interpolation(shape, sizes, transform, mode, exclude):
     attributes = {"coordinate_transformation_mode": transform, "mode": mode, "cubic_coeff_a": -0.6}
     attributes["exclude_outside"] = int(exclude and mode == "cubic" and transform != "tf_half_pixel_for_nn")
-    check("Resize", normal(2, 3, *shape), None, None, np.array([2, 3, *sizes]), atol=INEXACT, **attributes)
+    check("Resize", normal(2, 3, *shape), None, None, np.array([2, 3, *sizes]), **attributes)
 
 
 @given(st.tuples(SIZES, SIZES, SIZES), st.tuples(SIZES, SIZES, SIZES), st.sampled_from([(), (2, 3)]), TRANSFORMS)
@@ -102,7 +100,7 @@ def test_antialias_and_aspect_ratio(shape, sizes, mode, policy, exclude):
     x, resized = normal(2, 3, *shape), np.array(sizes)
     # The CPU only copies an axis that keeps its length, whatever its scale.
     assume(np.not_equal(run("Resize", x, None, None, resized, **attributes).shape, x.shape)[2:].all())
-    check("Resize", x, None, None, resized, atol=INEXACT, antialias=1, **attributes)
+    check("Resize", x, None, None, resized, antialias=1, **attributes)
 
 
 @given(st.tuples(SIZES, SIZES), st.sampled_from(["nearest", "linear", "cubic"]), st.integers(0, 99))
@@ -110,7 +108,7 @@ def test_crop_and_extrapolate(sizes, mode, seed):
     starts, ends = np.random.default_rng(seed).uniform([[-0.3], [0.6]], [[0.4], [1.3]], (2, 2))
     attributes = {"coordinate_transformation_mode": "tf_crop_and_resize", "mode": mode, "extrapolation_value": 7.0}
     roi = floats(0, 0, *starts, 1, 1, *ends)
-    check("Resize", normal(1, 2, 29, 31), roi, None, np.array([1, 2, *sizes]), atol=INEXACT, **attributes)
+    check("Resize", normal(1, 2, 29, 31), roi, None, np.array([1, 2, *sizes]), **attributes)
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
@@ -137,7 +135,7 @@ def test_interpolated_integers_are_rounded_and_saturated():
 def test_empty_and_long_axes():
     assert run("Resize", normal(0, 3, 4), None, floats(1, 2, 2), mode="linear").shape == (0, 6, 8)
     attributes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    check("Resize", ramp(1, 70_001), None, None, np.array([1, 210_003]), ulps=0, **attributes)
+    check("Resize", ramp(1, 70_001), None, None, np.array([1, 210_007]), ulps=0, **attributes)
 
 
 def test_a_new_size_compiles_no_shader():
