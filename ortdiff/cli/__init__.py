@@ -12,6 +12,7 @@ from typing import NoReturn
 import click
 
 from ortdiff.errors import OrtdiffError
+from ortdiff.targets.heap import keep_freed_memory
 from ortdiff.text import plain
 
 COULD_NOT_COMPARE = 2
@@ -31,6 +32,8 @@ def main() -> NoReturn:
         if isinstance(stream, io.TextIOWrapper):  # on Windows a pipe would get a code page that lacks our signs
             is_chosen = stream.isatty() or "PYTHONIOENCODING" in os.environ
             stream.reconfigure(encoding=None if is_chosen else "utf-8", errors="replace")
+    keep_freed_memory()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's threads would spin on the cores that ours need
     gc.set_threshold(100_000)  # a large graph is many small objects, and none of them garbage
     status = run(sys.argv[1:])
     gc.freeze()  # nor is there anything to collect on the way out

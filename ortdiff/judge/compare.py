@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ortdiff.evidence import WrongForm
-from ortdiff.judge.metrics import identical, local_error, measure, no_difference
+from ortdiff.judge.metrics import Figures, identical, local_error, measure, no_difference
 from ortdiff.judge.tolerance import CLOSE_SHARE, Tolerance
 from ortdiff.judge.wgsl import Precision
 from ortdiff.model.graph import Array, Value
@@ -47,19 +47,25 @@ def described(name: str, value: Value, like: Value = None) -> TensorReport:
     return TensorReport(name, list(value.shape), _TYPE_NAMES.get(dtype.char) or dtype.name)
 
 
-def compare(name: str, actual: Value, expected: Value, tolerance: Tolerance) -> tuple[TensorReport, float]:
+def compare(
+    name: str, actual: Value, expected: Value, tolerance: Tolerance, figures: Figures | None = None
+) -> tuple[TensorReport, float]:
     """End to end, with the smallest rtol that would do if the one that was set does not."""
     report = described(name, expected, actual)
     if actual is not expected and wrong_form(actual, expected):
         report.within_tolerance = False
         return report, 0.0
     target, reference = as_one_tensor(actual), as_one_tensor(expected)
-    figures = no_difference(reference) if identical(target, reference) else measure(target, reference)
+    figures = figures or (no_difference(reference) if identical(target, reference) else measure(target, reference))
     report.atol, report.rtol, report.nonfinite = figures.atol, figures.rtol, figures.nonfinite
     report.avg_diff, report.median_diff, report.error = figures.avg_diff, figures.median_diff, figures.error
     report.within_tolerance = tolerance.holds(target, reference, figures)
     needs_more = not report.within_tolerance and tolerance.rtol is not None
     return report, tolerance.smallest_rtol(target, reference, figures) if needs_more else 0.0
+
+
+def is_same(first: Value, second: Value) -> bool:
+    return not wrong_form(first, second) and identical(as_one_tensor(first), as_one_tensor(second))
 
 
 def is_close(actual: Value, expected: Value, precision: Precision) -> bool:

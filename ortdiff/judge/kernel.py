@@ -1,7 +1,7 @@
 """Is one node's kernel wrong, given the very inputs that the target had?"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,7 +27,19 @@ _SINE_ERROR = {"float32": 2**-11, "float16": 2**-7, "bfloat16": 2**-7}
 
 
 def judge_kernel(observation: Observation, trail: Trail, cpu: Cpu) -> Ruling:
-    return _Kernel(observation, trail, cpu).ruling()
+    kernel = _Kernel(observation, cpu)
+    is_after_nan = observation.history.error_in == math.inf  # which a look ahead could not know
+    ruling = observation.first_look if observation.first_look and not is_after_nan else kernel.look()
+    if not ruling.fault:
+        return replace(ruling, charges=ruling.charges[:1])
+    verdict = kernel.second_thoughts(ruling.fault, trail)
+    is_cpu_off = verdict is not None and verdict.finding.kind == "reference"
+    return replace(ruling, charges=[verdict] if verdict else [], trusts_target=is_cpu_off)
+
+
+def first_look(observation: Observation, cpu: Cpu) -> Ruling:
+    """All that is suspect. It needs nothing of the node's past."""
+    return _Kernel(observation, cpu).look()
 
 
 def wrong_values(nodes: Sequence[Node], name: str, actual: Array, cpu: Array, found: Checked) -> Charge:
@@ -45,17 +57,18 @@ def misshapen(nodes: Sequence[Node], name: str, form: WrongForm) -> Charge:
 
 
 class _Kernel:
-    def __init__(self, observation: Observation, trail: Trail, cpu: Cpu) -> None:
-        self._seen, self._trail, self._cpu, self._node = observation, trail, cpu, trail.step
+    def __init__(self, observation: Observation, cpu: Cpu) -> None:
+        self._seen, self._cpu, self._node = observation, cpu, observation.nodes[-1]
         self._replays = observation.replayed or {}
         self._inputs = operands(self._node.inputs, observation.actual)
         self._actual = operands(self._node.outputs, observation.actual)
         self._replayed = operands(self._node.outputs, self._replays)
-        self._free = free_elements(self._node, self._inputs, self._replayed)
+        self._free: Mapping[str, Array] = {}
         self._errors: dict[str, float] = {}
         self._inconclusive = False
 
-    def ruling(self) -> Ruling:
+    def look(self) -> Ruling:
+        self._free = free_elements(self._node, self._inputs, self._replayed)
         found: list[Charge] = []
         for name in self._seen.seen:
             got, wanted = self._seen.actual.get(name), self._replays[name]
@@ -64,12 +77,7 @@ class _Kernel:
                 continue
             for first, second in zip(tensors_in(got), tensors_in(wanted), strict=True):
                 found += filter(None, [self._tensor(name, first, second)])
-        ruling = Ruling(found[:1], self._errors, self._inconclusive, self._free)
-        if suspected := next((charge for charge in found if charge.finding.kind == "fault"), None):
-            verdict = self._second_thoughts(suspected)
-            is_cpu_off = verdict is not None and verdict.finding.kind == "reference"
-            return replace(ruling, charges=[verdict] if verdict else [], trusts_target=is_cpu_off)
-        return ruling
+        return Ruling(found, self._errors, self._inconclusive, self._free)
 
     def _precision(self, actual: Array) -> Precision:
         if self._seen.coarseness.other_weights and self._seen.coarseness.precision is not FLOAT32:
@@ -106,7 +114,7 @@ class _Kernel:
             return overflow
         return losses.loss(node, name, actual, cpu, (largest, share), found)
 
-    def _second_thoughts(self, suspected: Charge) -> Charge | None:
+    def second_thoughts(self, suspected: Charge, trail: Trail) -> Charge | None:
         """What a suspected fault turns out to be: a flip, a permitted difference, the CPU's error, or a fault."""
         node, inputs, actual, replayed = self._node, self._inputs, self._actual, self._replayed
         finding = suspected.finding
@@ -117,7 +125,7 @@ class _Kernel:
         if ops.is_nearest_resize(node):
             return resize.misread(node, inputs, actual[0], replayed[0])
         divides = node.op in steps.DIVIDING and steps.is_step(node, inputs)
-        if divides and (flip := boundaries.own_flips(self._trail, inputs, actual, replayed)):
+        if divides and (flip := boundaries.own_flips(trail, inputs, actual, replayed)):
             return flip
         if node.op == "TopK" and not node.attributes.get("sorted", 1):
             return _unsorted(node, inputs[0], actual, replayed) or suspected

@@ -76,6 +76,7 @@ class Observation:
     error: str | None = None  # the target's, in place of outputs
     named: Sequence[Node] = ()  # the nodes to blame, if not all: arithmetic on shapes is never wrong
     lists_unfit: bool = False  # also say whether a float32 node would survive float16
+    first_look: "Ruling | None" = None  # at a single node's kernel, where that was taken ahead
 
 
 @dataclass(frozen=True)

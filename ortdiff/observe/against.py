@@ -16,7 +16,7 @@ from ortdiff.model.piece import is_constant
 from ortdiff.observe import schedule
 from ortdiff.observe.ledger import Requests
 from ortdiff.observe.randoms import Randoms
-from ortdiff.observe.run import Counterpart, Run, Shipment
+from ortdiff.observe.run import Counterpart, Run
 from ortdiff.observe.second_model import SecondModel
 from ortdiff.observe.sides import Sides
 from ortdiff.targets.base import Target
@@ -32,12 +32,10 @@ class _Against:
     ) -> None:
         # The target's side holds the second model's tensor where there is one, and else the replay.
         self._sides = sides = Sides(first, feeds, requests)
-        self._randoms = Randoms(first, requests.seed, feeds)
-        drawn = self._randoms.draw_all(sides.cpu)
+        self._randoms = Randoms(first, requests.seed, feeds).draw_all(sides.cpu)
         for side in (sides.expected, sides.actual):
-            side.update(drawn)
-        nodes, names = self._randoms.replaced_in(first.graph.nodes), {name: name for name in first.graph.outputs}
-        self._first = Shipment(first, nodes, {**feeds, **drawn}, names)
+            side.update(self._randoms.feeds)
+        self._first = self._randoms.shipment()
         self._line = line = self._first.line
         self._second = SecondModel(second, target, line, self._randoms)
         self._counterparts: dict[Node, Counterpart] = {}

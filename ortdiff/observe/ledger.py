@@ -8,6 +8,7 @@ import numpy as np
 
 from ortdiff.findings import CAUSES, VERDICTS, Placement, Verdict, gravest
 from ortdiff.judge.compare import compare, described
+from ortdiff.judge.metrics import Figures
 from ortdiff.judge.observation import Charge, Observation, Ruling
 from ortdiff.judge.tolerance import Tolerance
 from ortdiff.judge.wgsl import Precision
@@ -59,9 +60,11 @@ class Ledger:
         atol, rtol = self.requests.tolerance_for(node.name, node.op) if node else self.requests.tolerance_for(name, "")
         return Tolerance(atol, rtol, precision)
 
-    def measure(self, node: Node, name: str, actual: Value, expected: Value, precision: Precision) -> TensorReport:
+    def measure(
+        self, node: Node, name: str, actual: Value, expected: Value, precision: Precision, figures: Figures | None
+    ) -> TensorReport:
         own_name = self.model.own_names.get(name, name)
-        report, smallest_rtol = compare(own_name, actual, expected, self.tolerance(node, name, precision))
+        report, smallest_rtol = compare(own_name, actual, expected, self.tolerance(node, name, precision), figures)
         self.smallest_rtol = max(self.smallest_rtol, smallest_rtol)
         return report
 

@@ -6,10 +6,9 @@ tensors. After a fault the target is healed: it goes on with the reference's ten
 
 import math
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, wait
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import closing, suppress
 
 import numpy as np
 
@@ -24,8 +23,9 @@ from ortdiff.observe import schedule
 from ortdiff.observe.cpu import narrowed
 from ortdiff.observe.failures import brief
 from ortdiff.observe.ledger import Requests
+from ortdiff.observe.previews import Preview, Previewer
 from ortdiff.observe.randoms import Randoms
-from ortdiff.observe.run import Run, Shipment
+from ortdiff.observe.run import Run
 from ortdiff.observe.schedule import footprint, inputs_of, store
 from ortdiff.observe.sides import Sides
 from ortdiff.observe.slices import Slice, Slicer
@@ -47,13 +47,18 @@ class _Walk:
         self._ahead: set[Node] = set()  # the reference has their outputs, and they have not been judged yet
         self._slice, self._slice_nodes = Slice(), schedule.SLICE_NODES
         self._pending: tuple[list[Node], Future[Slice]] | None = None
+        self._previewer = Previewer(self._sides.cpu)
         self._is_healed = False
 
     def run(self) -> Run:
         model, sides = self._model, self._sides
-        self._graph(model.graph, None)
-        nodes, feeds = self._randoms.replaced_in(model.graph.nodes), {**sides.feeds, **self._randoms.feeds}
-        shipment = Shipment(model, nodes, feeds, {name: name for name in model.graph.outputs})
+        with closing(self._previewer):
+            try:
+                self._graph(model.graph, None)
+            except Exception:  # not an interruption, which must not wait for a target that hangs
+                self._settle()
+                raise
+        shipment = self._randoms.shipment()
         walked = {name: self._actual[name] for name in model.graph.outputs}
         lineage = sides.lineage
         return Run(
@@ -79,36 +84,47 @@ class _Walk:
                 self._observe(node, iteration)
 
     def _next_slice(self, nodes: Sequence[Node], start: int) -> None:
-        """A runtime in another process runs the slice after this one while this one is judged."""
-        is_steady, capabilities = self._slice_nodes == schedule.SLICE_NODES, self._target.capabilities
+        """The target runs the slice after this one while this one is judged."""
+        is_steady = self._slice_nodes == schedule.SLICE_NODES and self._target.capabilities.runs_ahead
         self._slice_nodes = min(schedule.SLICE_NODES, 2 * self._slice_nodes)
-        if not (is_steady and capabilities.is_runtime) or capabilities.is_cpu:
-            taken, on_cpu = self._run_ahead(nodes, start)
-            self._slice = self._slicer.run(taken, self._actual, on_cpu)
+        taken, on_cpu = (self._pending[0], False) if self._pending else self._run_ahead(nodes, start)
+        if not self._pending and (not is_steady or taken[-1] is nodes[-1]):
+            self._slice = self._work(taken, on_cpu, self._actual)()
         else:
-            taken, running = self._pending or self._start(*self._run_ahead(nodes, start), self._actual)
-            self._pending, following, on_cpu = None, list[Node](), False
+            running = self._pending[1] if self._pending else in_background(self._work(taken, on_cpu, self._actual))
+            self._pending, following = (taken, running), list[Node]()
             with suppress(CannotRun):  # it is raised again when that node's turn comes
                 following, on_cpu = self._run_ahead(nodes, nodes.index(taken[-1], start) + 1)
-            self._slice = running.result()
+            self._slice, self._pending = running.result(), None
             if following and not self._slice.culprit:
-                self._pending = self._start(following, on_cpu, ChainMap(self._slice.outcome.tensors, self._actual))
+                actual = ChainMap(self._slice.outcome.tensors, self._actual)
+                self._pending = following, in_background(self._work(following, on_cpu, actual))
         if error := self._slice.passing_error:
             evidence = TargetError(brief(error), once=True)
             self._sides.ledger.file(charge("fault/target-error", [taken[0], taken[-1]], evidence, size=1.0))
 
-    def _start(self, nodes: list[Node], on_cpu: bool, values: Mapping[str, Value]) -> tuple[list[Node], Future[Slice]]:
-        feeds = {name: values[name] for name in free_names(nodes)}
-        return nodes, in_background(partial(self._slicer.run, nodes, feeds, on_cpu))
+    def _work(self, nodes: list[Node], on_cpu: bool, actual: Mapping[str, Value]) -> Callable[[], Slice]:
+        """It holds the tensors that it needs, so the walk can go on meanwhile."""
+        feeds = {name: actual[name] for name in free_names(nodes)}
+        expected = {name: self._expected[name] for node in nodes for name in (*node.reads, *node.writes)}
+
+        def work() -> Slice:
+            done = self._slicer.run(nodes, feeds, on_cpu)
+            ran = [node for node in nodes if node in done.nodes and node is not done.culprit]
+            done.previews = self._previewer.start(ran, feeds, done.outcome.tensors, expected)
+            return done
+
+        return work
 
     def _settle(self) -> None:
         """Before anything else is asked of the target, or its inputs change."""
-        if self._pending:
-            wait([self._pending[1]])
-            self._pending = None
+        if self._pending and not self._pending[1].exception():
+            self._pending[1].result().abandon()
+        self._pending = None
 
     def _drop_slice(self) -> None:
         """What the target ran ahead is lost, so it will run ahead less."""
+        self._slice.abandon()
         self._settle()
         done = len(self._slice.outcome.placement) - len(self._slice.nodes)
         self._slice, self._slice_nodes = Slice(), min(max(1, done), schedule.SLICE_NODES // 2)
@@ -152,7 +168,11 @@ class _Walk:
         error = brief(outcome.error or "") if node is self._slice.culprit else None
         self._actual.update((name, outcome.tensors.pop(name, None)) for name in node.writes)
         placement = "target" if error else outcome.placement.get(node.index, "cpu")
-        observation, ruling, tensors = sides.judge([node], node.writes, sides.replay(node), placement, error=error)
+        preview = self._preview(node)
+        replayed = preview.replayed if preview else sides.replay(node)
+        observation, ruling, tensors = sides.judge(
+            [node], node.writes, replayed, placement, error=error, preview=preview
+        )
         if self._is_on_cpu(node):
             self._slice.made_on_cpu.update(sides.lineage.halves.intersection(node.writes))
         if sides.adopt(node, ruling.free):
@@ -169,6 +189,12 @@ class _Walk:
                 store(node, self._slicer.own_types.outputs_of(node, given), self._actual)
                 sides.lineage.note_types(node, self._actual)
             self._heal(healing)
+
+    def _preview(self, node: Node) -> Preview | None:
+        started = self._slice.previews.pop(node, None)
+        if started is None or started.cancel():  # rather than wait for a thread to take it up
+            return None
+        return started.result() if started.result().holds_for(self._expected) else None
 
     def _to_heal(self, observation: Observation, ruling: Ruling, tensors: Sequence[TensorReport]) -> Sequence[str]:
         node = observation.nodes[-1]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 import onnx
@@ -11,6 +12,7 @@ from ortdiff.judge.observation import Values
 from ortdiff.model.graph import Model, Node, Value
 from ortdiff.model.slicing import ancestors, without
 from ortdiff.observe.cpu import ModelCpu
+from ortdiff.observe.run import Shipment
 from ortdiff.observe.schedule import inputs_of
 from ortdiff.targets.reference import Reference
 
@@ -42,7 +44,7 @@ class Randoms:
             self.feeds = dict(zip(node.outputs, values, strict=True)) | self.feeds
         return self._drawn[node.index][1]
 
-    def draw_all(self, cpu: ModelCpu) -> dict[str, Value]:
+    def draw_all(self, cpu: ModelCpu) -> Self:
         """Runs as much of the top-level graph as decides the shapes of its random nodes."""
 
         def compute(node: Node, values: Values) -> list[Value]:
@@ -51,14 +53,16 @@ class Randoms:
         nodes = self._model.graph.nodes
         needed = ancestors([name for node in filter(self.covers, nodes) for name in node.writes], self._model.producers)
         cpu.compute([node for node in nodes if node in needed], self._inputs, [], compute)
-        return self.feeds
+        return self
 
     def notes(self) -> list[str]:
         return [f"Random nodes were replaced by the same values on both sides (seed {self._seed})."] * bool(self.nodes)
 
-    def replaced_in(self, nodes: Sequence[Node]) -> list[Node]:
-        """The nodes less the random ones that have run, whose outputs are in `feeds`."""
-        return without(nodes, self._drawn)
+    def shipment(self) -> Shipment:
+        """The model, with the draws so far in place of their nodes."""
+        graph = self._model.graph
+        names = {name: name for name in graph.outputs}
+        return Shipment(self._model, without(graph.nodes, self._drawn), {**self._inputs, **self.feeds}, names)
 
 
 def distribution(node: Node) -> str:

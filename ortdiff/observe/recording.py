@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -32,6 +33,7 @@ class Recording:
         self._numbers: dict[int, tuple[weakref.ref[Array], object]] = {}
         self._places: dict[object, int] = {}
         self._is_closed = False
+        self.lock = threading.Lock()  # for `read` and `write`
         self._number(-1, (value for values in (model.constants, *input_sets) for value in values.values()))
 
     def cpu(self, model: Model) -> ModelCpu:
@@ -88,7 +90,8 @@ class _RecordedCpu(ModelCpu):
     def outputs_of(self, node: Node, values: Values) -> list[Value]:
         if is_constant(node) or node.subgraphs or (key := self._recording.key(node, values)) is None:
             return super().outputs_of(node, values)
-        if (outputs := self._recording.read(key)) is None:
-            outputs = super().outputs_of(node, values)
-            self._recording.write(key, outputs)
+        with self._recording.lock:
+            if (outputs := self._recording.read(key)) is None:
+                outputs = super().outputs_of(node, values)
+                self._recording.write(key, outputs)
         return outputs

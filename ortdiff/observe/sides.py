@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ortdiff.errors import CannotRun, OrtdiffError
+from ortdiff.errors import OrtdiffError
 from ortdiff.findings import Placement
 from ortdiff.judge.compare import error_between
 from ortdiff.judge.freedom import free_elements
 from ortdiff.judge.measures import is_cache
-from ortdiff.judge.metrics import identical
+from ortdiff.judge.metrics import Figures
 from ortdiff.judge.observation import Coarseness, Observation, Ruling, operands
 from ortdiff.judge.outputs import Output, Standard, applies
 from ortdiff.judge.ruling import judge
@@ -19,6 +19,7 @@ from ortdiff.judge.tolerance import Tolerance
 from ortdiff.model.graph import Array, Model, Node, Value, free_names, tensor
 from ortdiff.observe.ledger import Ledger, Requests
 from ortdiff.observe.lineage import Lineage
+from ortdiff.observe.previews import Preview, replay, share_if_identical
 from ortdiff.observe.schedule import scheduled
 from ortdiff.results import TensorReport, severity
 from ortdiff.text import closest, name_matches
@@ -44,11 +45,10 @@ class Sides:
             nodes, [self.expected, self.actual], kept, lambda n: [*self.lineage.reads(n), *extra.get(n, ())]
         )
 
-    def measure(self, node: Node, name: str) -> TensorReport:
+    def measure(self, node: Node, name: str, figures: Figures | None = None) -> TensorReport:
+        share_if_identical(name, self.actual, self.expected)
         actual, expected = self.actual.get(name), self.expected[name]
-        if isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray) and identical(actual, expected):
-            actual = self.actual[name] = expected  # saves memory, and tells readers that nothing differs
-        report = self.ledger.measure(node, name, actual, expected, self.lineage.precision(name))
+        report = self.ledger.measure(node, name, actual, expected, self.lineage.precision(name), figures)
         self.lineage.note_error(name, severity(report))
         return report
 
@@ -62,13 +62,7 @@ class Sides:
         self.ledger.enter(node, "host", [self.measure(node, name) for name in node.writes], iteration)
 
     def replay(self, node: Node) -> dict[str, Value] | None:
-        """The node on the CPU, from the target's inputs."""
-        if all(self.actual[name] is self.expected[name] for name in node.reads):
-            return {name: self.expected[name] for name in node.writes}
-        try:
-            return dict(zip(node.outputs, self.cpu.outputs_of(node, self.actual), strict=True))
-        except CannotRun:
-            return None
+        return replay(node, self.actual, self.expected, self.cpu)
 
     def judge(
         self,
@@ -79,17 +73,19 @@ class Sides:
         coarseness: Coarseness | None = None,
         error: str | None = None,
         named: Sequence[Node] = (),
+        preview: Preview | None = None,
     ) -> tuple[Observation, Ruling, list[TensorReport]]:
         """Once the target's outputs of the last node are in `actual`."""
         node, coarseness = nodes[-1], coarseness or Coarseness()
         self.lineage.note_types(node, self.actual, coarseness.precision)
-        tensors = [self.measure(node, name) for name in node.writes]
+        figures, look = (preview.figures, preview.first_look) if preview else ({}, None)
+        tensors = [self.measure(node, name, figures.get(name)) for name in node.writes]
         history = self.lineage.history(node, self.lineage.is_bookkeeping(node, self.expected))
         ran_on = "host" if history.is_bookkeeping and placement == "cpu" else placement
-        lists_unfit = self.ledger.requests.fp16
         observation = Observation(
-            nodes, seen, self.actual, replayed, coarseness, ran_on, self.expected, history, error, named, lists_unfit
-        )
+            nodes, seen, self.actual, replayed, coarseness, ran_on, self.expected, history, error, named,
+            self.ledger.requests.fp16, look,
+        )  # fmt: skip
         ruling = judge(observation, self.cpu)
         self.lineage.note_local_error(node, history, any(ruling.local_errors.values()))
         if not self._tails.keys().isdisjoint(node.writes):

@@ -1,6 +1,7 @@
 """The target's side of the walk: a slice of nodes at a time, with every output exposed."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from ortdiff.model.graph import Model, Node, Value
 from ortdiff.model.piece import cut
 from ortdiff.observe.cpu import ModelCpu
 from ortdiff.observe.failures import first_failing, suspects
+from ortdiff.observe.previews import Preview
 from ortdiff.targets.base import Outcome, Target
 from ortdiff.targets.reference import is_exotic
 
@@ -24,6 +26,11 @@ class Slice:
     culprit: Node | None = None
     passing_error: str | None = None  # it failed with this, and not again after a restart
     made_on_cpu: set[str] = field(default_factory=set)  # float16 tensors, which the CPU hands on in float32
+    previews: dict[Node, Future[Preview]] = field(default_factory=dict)
+
+    def abandon(self) -> None:
+        for preview in self.previews.values():
+            preview.cancel()
 
 
 class Slicer:

@@ -8,8 +8,7 @@ import numpy as np
 from ortdiff.errors import OrtdiffError
 from ortdiff.findings import DEFECTS
 from ortdiff.judge import ops
-from ortdiff.judge.compare import as_one_tensor, wrong_form
-from ortdiff.judge.metrics import identical
+from ortdiff.judge.compare import is_same
 from ortdiff.judge.observation import operands
 from ortdiff.judge.wgsl import integer_range
 from ortdiff.model.graph import Array, Node, Value
@@ -74,7 +73,7 @@ def _dies_out(nodes: Sequence[Node], wrong: Mapping[str, Array], run: Run, reach
             if name in pending:
                 pending.remove(name)
                 changed[name] = _wild(operands([name], {**clean, **changed})[0], wrong[name], reach)
-            if name in changed and _is_same(changed[name], clean[name]):
+            if name in changed and is_same(changed[name], clean[name]):
                 del changed[name]
             elif name in changed and _escapes(name, changed[name], clean[name], inside, run):
                 return False
@@ -87,11 +86,7 @@ def _escapes(name: str, value: Value, clean: Value, inside: set[Node], run: Run)
     if not inside.issuperset(run.reference.line.readers.get(name, ())):
         return True
     standard = run.standard
-    return name in standard.outputs and not _is_same(standard.counted(name, value), standard.counted(name, clean))
-
-
-def _is_same(first: Value, second: Value) -> bool:
-    return not wrong_form(first, second) and identical(as_one_tensor(first), as_one_tensor(second))
+    return name in standard.outputs and not is_same(standard.counted(name, value), standard.counted(name, clean))
 
 
 def _wild(value: Array, packed: Array, reach: float) -> Array:

@@ -43,6 +43,7 @@ class Capabilities:
     is_runtime: bool = True  # something that users ship: it optimises, runs control flow and may fall back to the CPU
     takes_sequences: bool = True  # as a model's inputs and outputs
     is_cpu: bool = False  # its own kernels are ONNX Runtime's CPU kernels
+    runs_ahead: bool = True  # it may be given a piece in another thread, before the last one has been judged
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,10 @@ class Target(ABC):
     def open(self, piece: Piece, carried: Mapping[str, str] | None = None) -> Session:
         """For a piece that is to run on one set of feeds after another. A `reset` loses what it carries on a GPU."""
         return Session(self, piece, carried)
+
+    def twin(self) -> "Target | None":
+        """One more like it, which can work at the same time and shares no cache or buffer with it."""
+        return None
 
     def admit(self, model: Model) -> None:  # noqa: B027
         """Before the first run: raises `OrtdiffError` if the settings name something that the model lacks."""

@@ -23,11 +23,11 @@ from typing import IO, Any
 import numpy as np
 
 from ortdiff.errors import OrtdiffError
+from ortdiff.targets.background import in_background
+from ortdiff.targets.heap import keep_freed_memory
 
 _PIPE_BYTES = 1 << 20
 _OUT_OF_BAND_BYTES = 16 << 10
-# glibc would hand each freed tensor back to the system, and fault its pages in again for the next.
-_KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 _NO_BLAS_THREADS = {"OPENBLAS_NUM_THREADS": "1"}  # numpy would start one for each core, and they spin
 
 
@@ -49,13 +49,14 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env={**_KEEP_HEAP, **os.environ, **_NO_BLAS_THREADS, "PYTHONPATH": os.pathsep.join(search_path)},
+            env={**os.environ, **_NO_BLAS_THREADS, "PYTHONPATH": os.pathsep.join(search_path)},
             start_new_session=True,  # Ctrl-C is for the parent to handle
             pipesize=_PIPE_BYTES,
         )
 
     def create(self, factory: Callable[..., object], *arguments: object) -> None:
-        self._exchange(factory, arguments)
+        with self._calling:
+            self._exchange(factory, arguments)
 
     def call(self, method: str, *arguments: object) -> Any:
         with self._calling:
@@ -70,11 +71,15 @@ class Child:
         return text
 
     def close(self) -> None:
+        """It does not wait: a GPU's driver can take seconds to clear up after a process."""
         self.process.kill()
+        in_background(self._bury)
+
+    def _bury(self) -> None:
         self.process.wait()
         for stream in (self.process.stdin, self.process.stdout, self._log):
             assert stream
-            with suppress(OSError):
+            with self._calling, suppress(OSError):
                 stream.close()
 
     def _exchange(self, action: object, arguments: tuple[object, ...]) -> Any:
@@ -145,6 +150,7 @@ def _serve(module: str) -> None:
     # On Windows a library that loads inspects standard input, and would wait for as long as a thread reads from it.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # native libraries print
+    keep_freed_memory()
     importlib.import_module(module)
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(calls, requests), daemon=True).start()

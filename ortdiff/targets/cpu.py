@@ -1,5 +1,6 @@
 """`ort:cpu`: ONNX Runtime's CPU provider, in this process."""
 
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,13 +26,21 @@ class CpuTarget(RuntimeTarget):
             raise OrtdiffError("--provider-option does not apply to target 'ort:cpu': the CPU provider has no options")
         super().__init__("ort:cpu", settings)
         self.description = f"onnxruntime {ort.__version__}, CPU"
-        self._provider = Provider(CPU)
+        self._provider, self._working = Provider(CPU), threading.Lock()
+
+    def twin(self) -> "CpuTarget":
+        return CpuTarget(self.settings)
+
+    def close(self) -> None:
+        with self._working:  # the program would crash if it ended while another thread is inside the runtime
+            self._forget()
 
     def recipe(self) -> dict[str, Any]:
         return {**super().recipe(), "provider": CPU}
 
     def _execute(self, job: Job) -> Reply:
-        return self._provider.execute(job, package(job.model, job.weights) if job.model else None)
+        with self._working:
+            return self._provider.execute(job, package(job.model, job.weights) if job.model else None)
 
     def _forget(self) -> None:
         self._provider = Provider(CPU)

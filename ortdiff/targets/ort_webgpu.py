@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import onnxruntime as ort
@@ -55,8 +55,11 @@ def _known(environment: frozenset[tuple[str, str]]) -> _Known:
 
 
 class OrtWebGpuTarget(IsolatedTarget):
-    def __init__(self, settings: TargetSettings, *, same_adapter: bool = False) -> None:
-        """With `same_adapter` it runs on the one that target `wgpu` takes with these settings, or not at all."""
+    def __init__(self, settings: TargetSettings, *, same_adapter: bool = False, beside: Self | None = None) -> None:
+        """With `same_adapter` it runs on the one that target `wgpu` takes with these settings, or not at all.
+
+        With `beside`, it runs on that target's.
+        """
         try:
             self._plugin_version = importlib.metadata.version(_PACKAGE)
         except importlib.metadata.PackageNotFoundError:
@@ -67,9 +70,13 @@ class OrtWebGpuTarget(IsolatedTarget):
             _check_options(settings.provider_options)
         self._known = _known(surroundings())
         self._only: Future[Adapter] | None = Future() if same_adapter else None
+        self._beside = beside
         super().__init__("ort-webgpu", settings)
         if self._only:
             _choose(settings.adapter, self._only)
+
+    def twin(self) -> "OrtWebGpuTarget":
+        return OrtWebGpuTarget(self.settings, beside=self)
 
     def has_option(self, name: str) -> bool:
         return name in _known_options()
@@ -84,7 +91,7 @@ class OrtWebGpuTarget(IsolatedTarget):
         is_first = not (self._known.rejections or self._known.has_f16)
         blank = self._spawn(WebGpuProvider.__module__) if is_first else None  # it loads while adapters are listed
         reasons = []
-        for adapter in [self._only.result()] if self._only else self._candidates():
+        for adapter in self._candidates():
             rejection, blank = self._try(adapter, blank), None
             if not rejection:
                 self._adapter: Adapter = adapter
@@ -138,6 +145,11 @@ class OrtWebGpuTarget(IsolatedTarget):
         return not reply.error and not any(node.op == "Neg" and not node.on_target for node in reply.assignments)
 
     def _candidates(self) -> list[Adapter]:
+        if self._beside:
+            self._beside._ready.result()
+            return [self._beside._adapter]
+        if self._only:
+            return [self._only.result()]
         key = self.settings.adapter, swiftshader_manifest()
         if key not in self._known.candidates:
             survey = self._spawn(Survey.__module__)

@@ -5,6 +5,7 @@ run again on other inputs at the cost of its arithmetic alone.
 """
 
 import re
+import threading
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -32,7 +33,7 @@ _THREADED = re.compile("MatMul|Gemm|LSTM|GRU|Attention|Conv|Einsum")
 _LACKS_KERNEL = re.compile("NOT_IMPLEMENTED|No Op registered|not a registered|_inlfunc_|opset|numpy", re.IGNORECASE)
 _CAST_FROM_ELEMENTS = 2**14  # below this, the call costs more than it saves
 _SHARED_SESSIONS = 512
-_OWN_SESSION_BYTES = 64 << 20  # a slice's worth, so that a replay finds its session
+_OWN_SESSION_BYTES = 128 << 20  # the slices that the walk runs ahead, so that a replay finds its session
 
 
 class Reference:
@@ -41,6 +42,7 @@ class Reference:
     ) -> None:
         """With `widen` it is as exact as it can be: float32 for float16, and no reduced accuracy level."""
         self._opsets, self._constants, self._widen = opsets, constants or {}, widen
+        self._lock = threading.Lock()  # of the two caches; sessions open and run outside it
         self._shared: OrderedDict[object, _Runner] = OrderedDict()
         self._own: OrderedDict[int, tuple[object, _Runner, int]] = OrderedDict()
 
@@ -77,24 +79,27 @@ class Reference:
         key = node.signature, large, *((name, _type_key(value)) for name, value in feeds.items())
         if bound:
             return self._own_runner(node, (key, *map(id, bound.values())), feeds, bound, large)
-        if key not in self._shared:
-            self._shared[key] = self._open(node, feeds, bound, large)
-            if len(self._shared) > _SHARED_SESSIONS:
-                self._shared.popitem(last=False)
-        return self._shared[key]
+        if (runner := self._shared.get(key)) is None:
+            runner = self._open(node, feeds, bound, large)
+            with self._lock:
+                self._shared[key] = runner
+                if len(self._shared) > _SHARED_SESSIONS:
+                    self._shared.popitem(last=False)
+        return runner
 
     def _own_runner(
         self, node: Node, key: object, feeds: dict[str, Value], bound: dict[str, Array], large: bool
     ) -> _Runner:
-        if node.index in self._own and self._own[node.index][0] == key:
-            return self._own[node.index][1]
+        if (known := self._own.get(node.index)) and known[0] == key:
+            return known[1]
         weights = {name: widened(array) for name, array in bound.items()} if self._widen else bound
         runner = self._open(node, feeds, weights, large)
         constant = {id(self._constants.get(name)) for name in node.inputs}
         if all(id(value) in constant for value in bound.values()):  # only a constant's id is never used again
-            self._own[node.index] = key, runner, sum(value.nbytes for value in bound.values()) + (1 << 18)
-            while len(self._own) > 1 and sum(size for _, _, size in self._own.values()) > _OWN_SESSION_BYTES:
-                self._own.popitem(last=False)
+            with self._lock:
+                self._own[node.index] = key, runner, sum(value.nbytes for value in bound.values()) + (1 << 18)
+                while len(self._own) > 1 and sum(size for _, _, size in self._own.values()) > _OWN_SESSION_BYTES:
+                    self._own.popitem(last=False)
         return runner
 
     def _open(self, node: Node, feeds: dict[str, Value], bound: dict[str, Array], large: bool) -> _Runner:

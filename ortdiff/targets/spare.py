@@ -51,9 +51,13 @@ def take(key: object) -> Child | None:
 
 def dismiss() -> None:
     if spare := _pop():
-        spare.child.process.kill()
-        spare.cleaned.exception()  # waits until no thread uses the pipes
         spare.child.close()
+
+
+def _kill() -> None:
+    """At the program's end no thread may start, and nothing need be closed."""
+    if spare := _pop():
+        spare.child.process.kill()
 
 
 def _pop() -> _Spare | None:
@@ -65,6 +69,6 @@ def _pop() -> _Spare | None:
     return spare
 
 
-atexit.register(dismiss)
+atexit.register(_kill)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=dismiss)  # a forked copy would share the child's pipes
+    os.register_at_fork(before=_kill)  # a forked copy would share the child's pipes

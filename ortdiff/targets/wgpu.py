@@ -25,11 +25,12 @@ class WgpuTarget(Target):
     """With `fallback`, a node that has no kernel runs on the CPU; without, it is an error."""
 
     name = "wgpu"
-    capabilities = Capabilities(is_runtime=False)
 
     def __init__(self, settings: TargetSettings, fallback: bool = True) -> None:
         self.settings = settings
         self._user = UserKernels(settings.kernels)
+        # A user's own code stays in the main thread, where a debugger and Ctrl-C reach it.
+        self.capabilities = Capabilities(is_runtime=False, runs_ahead=not settings.kernels)
         self.adapter = choose_adapter(settings.adapter)
         self.description = str(self.adapter)
         self._context = Context(open_device(self.adapter), settings.arithmetic)

@@ -1,7 +1,6 @@
 """One comparison, from loaded model and inputs to what the gate then rules on: observe, judge, explain."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,10 +16,10 @@ from ortdiff.model.slicing import with_overrides
 from ortdiff.observe.against import compare_models
 from ortdiff.observe.cases import Case
 from ortdiff.observe.cpu import ModelCpu
+from ortdiff.observe.early import EarlyShipping, repays_a_twin
 from ortdiff.observe.ledger import Progress, Requests
 from ortdiff.observe.lockstep import walk
-from ortdiff.observe.randoms import Randoms
-from ortdiff.observe.run import Outputs, Run, Shipment, refuse_exotic_outputs, ship
+from ortdiff.observe.run import Outputs, Run, refuse_exotic_outputs, ship
 from ortdiff.results import Comparison, TargetReport
 from ortdiff.search.effects import Explained, explain
 from ortdiff.search.known_budgets import KnownBudgets
@@ -28,7 +27,6 @@ from ortdiff.search.second_opinion import second_opinion
 from ortdiff.search.summary import Checked, across_sets, conclude, require_evidence
 from ortdiff.search.workaround import find_workaround
 from ortdiff.targets import open_target
-from ortdiff.targets.background import in_background
 from ortdiff.targets.base import Target, TargetSettings
 
 OWN, RUNTIME = "wgpu", "ort-webgpu"  # the targets of a run that names none
@@ -129,10 +127,28 @@ def observe_sets(job: Job, target: Target) -> list[Run]:
     return runs
 
 
-def check(job: Job, target: Target, shipped: Shipped | None = None) -> Checked:
-    """Node by node, and as shipped unless that has been done."""
-    runs = observe_sets(job, target)
-    shipped = shipped or _ship(runs, target)
+def check(job: Job, target: Target) -> Checked:
+    """Node by node, and as shipped: at the same time, on a twin of the target, where that pays."""
+    twin = target.twin() if not job.second and repays_a_twin(job.model) else None
+    with twin or nullcontext():
+        early = twin and EarlyShipping(job.model, job.input_sets, job.options.seed, twin)
+        runs = observe_sets(job, target)
+        if twin and early and (shipped := _if_sound(early, runs, twin)):
+            checked = _explained(job, runs, shipped, twin)
+            return replace(checked, notes=[*target.notes(), *checked.notes])
+    return _explained(job, runs, _ship(runs, target), target)
+
+
+def _if_sound(early: EarlyShipping, runs: Sequence[Run], twin: Target) -> Shipped | None:
+    """A twin may fail for want of room beside the target, so only a failure of the target alone counts."""
+    with suppress(OrtdiffError):
+        shipped = early.results([run.shipment for run in runs])
+        refuse_exotic_outputs(runs[0].standard, twin)
+        return None if any(isinstance(outputs, TargetFailed) for outputs in shipped or ()) else shipped
+    return None
+
+
+def _explained(job: Job, runs: Sequence[Run], shipped: Shipped, target: Target) -> Checked:
     keeps_state = target.capabilities.is_runtime
     sets = [
         explain(
@@ -167,7 +183,7 @@ def _check_both(job: Job, settings: TargetSettings, targets: OpenTargets) -> tup
     try:
         runtime = targets.beside(settings)
         runtime.admit(job.model)
-        early = _ship_early(job, runtime)
+        early = None if job.second else EarlyShipping(job.model, job.input_sets, job.options.seed, runtime)
     except OrtdiffError as error:
         if is_for_runtime:
             raise
@@ -184,30 +200,17 @@ def _check_both(job: Job, settings: TargetSettings, targets: OpenTargets) -> tup
     return [own, Checked(TargetReport(RUNTIME, problem, None))], [own_target]
 
 
-def _ship_early(job: Job, runtime: Target) -> Future[list[Outputs | TargetFailed]] | None:
-    """While our kernels are compared, unless the feeds depend on that."""
-    randoms = [Randoms(job.model, 0, feeds) for feeds in job.input_sets]
-    if job.second or any(each.covers(node) for each in randoms for node in job.model.graph.all_nodes()):
-        return None
-    names = {name: name for name in job.model.graph.outputs}
-    shipments = [
-        Shipment(with_overrides(job.model, feeds), job.model.graph.nodes, feeds, names) for feeds in job.input_sets
-    ]
-    return in_background(partial(ship, shipments, runtime))
-
-
-def _check_beside(
-    job: Job, runtime: Target, own: Sequence[Explained], early: Future[list[Outputs | TargetFailed]] | None
-) -> Checked:
+def _check_beside(job: Job, runtime: Target, own: Sequence[Explained], early: EarlyShipping | None) -> Checked:
     refuse_exotic_outputs(own[0].standard, runtime)
-    shipped = early.result() if early else ship([each.run.shipment for each in own], runtime)
+    shipments = [each.run.shipment for each in own]
+    shipped = (early and early.results(shipments)) or ship(shipments, runtime)
     settled = [
         each.standard.assess(outputs)
         for each, outputs in zip(own, shipped, strict=True)
         if not isinstance(outputs, TargetFailed) and each.standard.is_settled_by(outputs)
     ]
     if len(settled) < len(own) or any(assessment.failing for assessment in settled):
-        return check(job, runtime, shipped)
+        return _explained(job, observe_sets(job, runtime), shipped, runtime)
     report = TargetReport(runtime.name, runtime.description, "outputs")
     return Checked(report, (), _refusals(job, runtime), settled, runtime.notes())
 
