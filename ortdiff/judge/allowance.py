@@ -19,6 +19,7 @@ from ortdiff.judge.terms import SUMS, terms_of
 from ortdiff.judge.tolerance import within
 from ortdiff.judge.wgsl import FLOAT16, FLOAT32, Evaluate, Precision, is_float
 from ortdiff.model.graph import Array, Node
+from ortdiff.model.halves import cast
 
 DRAWS = 4
 _NOISE_PERIOD = 65_521  # a prime; repeating noise is far cheaper than drawing it
@@ -86,10 +87,12 @@ def spread(result: Array, draws: Iterable[Array]) -> Array:
 
 def jitter(value: Array, amplitude: Array | float, random: np.random.Generator) -> Array:
     """`value` in at least float32, each element moved by up to `amplitude`."""
-    wide = value.astype(np.promote_types(value.dtype, np.float32), copy=False)
+    wide = cast(value, np.promote_types(value.dtype, np.float32))
     noise = np.resize(_NOISE[random.integers(_NOISE_PERIOD) :][: min(value.size, _NOISE_PERIOD)], value.shape)
     with np.errstate(all="ignore"):
-        moved = np.asarray(wide + amplitude * noise, wide.dtype)
+        moved = noise.astype(wide.dtype, copy=False)
+        moved *= amplitude
+        moved += wide
     return moved if np.isfinite(moved).all() else np.where(np.isfinite(moved), moved, wide)
 
 
@@ -126,7 +129,7 @@ def _check_formula(
     node: Node, inputs: Sequence[Array], actual: Array, cpu: Array, base: Array, precision: Precision
 ) -> Checked:
     given, allowed = [value for value in inputs if value.size], np.array(base, np.float32)
-    suspects = np.flatnonzero(~(np.abs(actual.astype(cpu.dtype) - cpu) <= base))
+    suspects = np.flatnonzero(~(np.abs(cast(actual, cpu.dtype) - cpu) <= base))
     picked = [np.broadcast_to(value, cpu.shape).reshape(-1)[suspects] for value in (*given, cpu)]
     if len(given) == 1 and given[0].dtype == np.float16:  # it has few values, so each is bounded once
         bits, example = picked[0].view(np.uint16), np.full(1 << 16, -1)

@@ -6,6 +6,7 @@ import re
 import numpy as np
 
 from ortdiff.model.graph import Array
+from ortdiff.model.halves import from_half
 from ortdiff.results import Measures
 
 FRAME = 1024  # samples
@@ -55,7 +56,7 @@ def measures_of(actual: Array, reference: Array, *, logits: bool, audio: bool) -
 
 
 def _sums(actual: Array, reference: Array, logits: bool) -> Array:
-    got, wanted = actual.astype(np.float64), reference.astype(np.float64)
+    got, wanted = from_half(actual).astype(np.float64), reference.astype(np.float64)
     counts = np.isfinite(got) & np.isfinite(wanted) & (wanted > -1e9)  # masked entries would drown the rest
     matches = divergence = 0.0
     if logits:

@@ -10,8 +10,10 @@ import numpy as np
 
 from ortdiff.judge.scale import Scale, scale_of
 from ortdiff.model.graph import Array
+from ortdiff.model.halves import from_half
 
 BLOCK = 1 << 16  # elements; a few such blocks stay in the cache
+_INFINITY_BITS = np.float32(np.inf).view(np.int32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +69,7 @@ def differences(actual: Array, reference: Array) -> Array:
         larger, smaller = np.maximum(actual, reference), np.minimum(actual, reference)
         return np.asarray(np.subtract(larger.astype(np.uint64), smaller.astype(np.uint64)), np.float64)
     with np.errstate(all="ignore"):
-        first, second = actual.astype(np.float64), reference.astype(np.float64)
+        first, second = from_half(actual).astype(np.float64), from_half(reference).astype(np.float64)
         result = np.asarray(np.abs(first - second))
     if not np.isfinite(result).all():
         agree = (first == second) | (np.isnan(first) & np.isnan(second))
@@ -80,7 +82,7 @@ def local_error(actual: Array, replayed: Array) -> tuple[float, float]:
     largest = peak = 0.0
     with np.errstate(all="ignore"):
         for first, second in blocks(actual, replayed):
-            here = np.abs(first - second).max() if second.dtype == np.float32 else np.nan
+            here = np.abs(from_half(first) - second).max() if second.dtype == np.float32 else np.nan
             largest = np.maximum(largest, here if np.isfinite(here) else differences(first, second).max())
             magnitudes = np.abs(second if second.dtype == np.float32 else second.astype(np.float64))
             top = magnitudes.max()
@@ -90,14 +92,17 @@ def local_error(actual: Array, replayed: Array) -> tuple[float, float]:
 
 def peak_of(tensor: Array) -> float:
     """The largest finite magnitude, mask values aside."""
-    magnitudes = np.abs(tensor, dtype=np.promote_types(tensor.dtype, np.float32))
-    return float(magnitudes.max(where=magnitudes < scale_of(tensor).mask_from, initial=0))
+    return _largest_below(tensor, scale_of(tensor).mask_from)
 
 
 def largest_finite(tensor: Array) -> float:
-    magnitudes = np.abs(tensor, dtype=np.promote_types(tensor.dtype, np.float32))
+    return _largest_below(tensor, np.inf)
+
+
+def _largest_below(tensor: Array, limit: float) -> float:
+    magnitudes = np.abs(from_half(tensor), dtype=np.promote_types(tensor.dtype, np.float32))
     peak = float(magnitudes.max(initial=0))
-    return peak if np.isfinite(peak) else float(magnitudes.max(where=np.isfinite(magnitudes), initial=0))
+    return peak if peak < limit else float(magnitudes.max(where=magnitudes < limit, initial=0))
 
 
 def _measure_finite_float32(actual: Array, reference: Array) -> Figures | None:
@@ -106,13 +111,14 @@ def _measure_finite_float32(actual: Array, reference: Array) -> Figures | None:
     scratch = np.empty(min(BLOCK, reference.size), np.float32)
     atol = rtol = total = peak = 0.0
     for first, second, difference in blocks(actual, reference, all_differences):
-        np.abs(np.subtract(first, second, out=difference), out=difference)
+        np.abs(np.subtract(from_half(first), second, out=difference), out=difference)
         total += float(difference.sum())
         atol = max(atol, float(difference.max()))
         ratio = np.abs(second, out=scratch[: second.size])
         peak = max(peak, float(ratio.max()))
-        largest = np.divide(difference, ratio, out=ratio).max()
-        rtol = max(rtol, float(largest if np.isfinite(largest) else ratio.max(where=second != 0, initial=0)))
+        if not ratio.min():  # zeros count for nothing; a mask would take ten times as long as their bits do
+            ratio.view(np.int32)[:] |= (ratio == 0) * _INFINITY_BITS
+        rtol = max(rtol, float(np.divide(difference, ratio, out=ratio).max()))
     if not np.isfinite(total + rtol):
         return None
     scale = scale_of(reference)

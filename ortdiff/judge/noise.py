@@ -104,7 +104,8 @@ class CpuNoise:
         magnitude = np.abs(value, dtype=np.float32)
         if composite:  # an exact zero, as of padding, stays one
             magnitude += np.float32(scale_of(value).typical) * (value != 0)
-        return _jittered(value, ulps * FLOAT32.eps * magnitude, self._random)
+        magnitude *= ulps * FLOAT32.eps
+        return _jittered(value, magnitude, self._random)
 
 
 @dataclass(frozen=True)
@@ -148,4 +149,4 @@ def _flippable(node: Node, inputs: Sequence[Array]) -> str | None:
 def _jittered(value: Array, amplitude: Array | float, random: np.random.Generator) -> Array:
     """No rounding makes a square or a variance negative, and a Sqrt would turn that into NaN."""
     moved = jitter(value, amplitude, random)
-    return np.asarray(np.abs(moved)) if value.min() >= 0 else moved
+    return np.abs(moved, out=moved) if value.min() >= 0 else moved

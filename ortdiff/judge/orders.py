@@ -12,6 +12,7 @@ import numpy as np
 from ortdiff.judge.terms import Terms
 from ortdiff.judge.wgsl import FLOAT16, Precision
 from ortdiff.model.graph import Array
+from ortdiff.model.halves import from_half
 
 _LANES = (4, 32, 256)  # a vec4, a subgroup, a workgroup
 _TILES = (4, 32)
@@ -58,7 +59,7 @@ def in_each_order(terms: Terms, precision: Precision) -> Iterator[Summed]:
 def _two_levels(groups: Array, unit: Array, precision: Precision) -> Summed:
     """Each group is summed in sequence, and then their totals are."""
     totals, variance, lean, peak, roundings = _in_sequence(groups, precision)
-    of_terms = np.square(_ulp(groups.astype(np.float32), precision), dtype=np.float64).sum((1, 2)) / 12
+    of_terms = np.square(_ulp(from_half(groups), precision), dtype=np.float64).sum((1, 2)) / 12
     variance = variance.sum(1) + _ROUNDINGS_OF_A_TERM * of_terms
     lean, peak = np.abs(lean.sum(1)), peak.max(1)
     if groups.shape[1] > 1:
@@ -70,7 +71,7 @@ def _two_levels(groups: Array, unit: Array, precision: Precision) -> Summed:
 
 def _in_sequence(groups: Array, precision: Precision) -> tuple[Array, Array, Array, Array, Array]:
     narrow_sums = np.cumsum(groups, -1, groups.dtype)
-    sums, terms = narrow_sums.astype(np.float32), groups.astype(np.float32)
+    sums, terms = from_half(narrow_sums), from_half(groups)
     ulp, magnitudes = _ulp(sums, precision), np.abs(terms)
     # An error that is uniform over one ULP has a variance of a twelfth of its square, and none exceeds the term.
     variance = np.square(np.minimum(ulp / np.sqrt(np.float32(12)), magnitudes), dtype=np.float64).sum(-1)

@@ -15,6 +15,7 @@ from ortdiff.judge.orders import Summed, in_each_order
 from ortdiff.judge.terms import Terms
 from ortdiff.judge.wgsl import FLOAT16, FLOAT32, Precision
 from ortdiff.model.graph import Array
+from ortdiff.model.halves import cast
 
 # A bounded error exceeds this many deviations less often than a normal one does: under once in 5e8 elements.
 DEVIATIONS = 6.0
@@ -56,10 +57,12 @@ def check_sums(
     channel_axis: int = -1,
 ) -> Checked | None:
     """`slack` is each element's allowance apart from its sum's. None if the terms are not what the CPU added."""
-    got, replayed = actual.astype(np.float32).reshape(-1), cpu.reshape(-1)
+    got, replayed = cast(actual, np.float32).reshape(-1), cpu.reshape(-1)
     error = np.abs(got - replayed)
-    error[~np.isfinite(got)] = np.inf
-    error[~np.isfinite(replayed) | (error <= slack.reshape(-1))] = 0
+    if not np.isfinite(error.max()):
+        error[~np.isfinite(got)] = np.inf
+        error[~np.isfinite(replayed)] = 0
+    error *= ~(error <= slack.reshape(-1))
     score = error / _local_scale(cpu, channel_axis).reshape(-1)
     try:
         thinning = max(1, min(_MOST_THINNING, pick(np.zeros(1, np.int64)).values.size // _LONG_SUM))

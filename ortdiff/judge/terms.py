@@ -10,6 +10,7 @@ import numpy as np
 
 from ortdiff.judge.wgsl import FLOAT16
 from ortdiff.model.graph import Array, Node
+from ortdiff.model.halves import cast
 
 Position: TypeAlias = tuple[Array, ...]  # for each axis of the output, the chosen elements' indices
 
@@ -55,7 +56,7 @@ def rows_along(data: Array, axes: Sequence[int], rows: Array) -> Array:
 
 
 def _products(left: Array, right: Array, bias: Array | None = None, scale: float = 1.0, taps: int = 1) -> Terms:
-    left, right = left.astype(np.float32), right.astype(np.float32)
+    left, right = cast(left, np.float32), cast(right, np.float32)
     values = np.multiply(left, right, dtype=np.float64)
     subnormal = np.minimum(np.minimum(np.abs(left), np.abs(right)), np.abs(values)) < FLOAT16.tiny
     if bias is not None:  # it comes last here, and so first in the reversed order
@@ -91,12 +92,14 @@ def _packed_matmul(node: Node, inputs: Sequence[Array], shape: tuple[int, ...], 
         rows = packed.reshape(width, -1)[columns]
         if rows.dtype != np.uint8:
             return np.asarray(rows, np.float32)
-        fields = rows[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
-        return np.asarray(fields.reshape(columns.size, -1), np.float32)
+        fields = np.stack([rows >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)], -1, dtype=np.float32)
+        return fields.reshape(columns.size, -1)
 
-    blocks = np.arange(length) // block
-    zero = unpacked(zero_points)[:, blocks] if zero_points.size else 1 << bits - 1
-    weights = (unpacked(inputs[1])[:, :length] - zero) * unpacked(inputs[2])[:, blocks]
+    def by_term(of_blocks: Array) -> Array:
+        return unpacked(of_blocks).repeat(block, 1)[:, :length]
+
+    zero = by_term(zero_points) if zero_points.size else 1 << bits - 1
+    weights = (unpacked(inputs[1])[:, :length] - zero) * by_term(inputs[2])
     rows = inputs[0][at[:-1]] if inputs[0].ndim > 1 else inputs[0][None]
     return _products(rows, weights, bias[columns] if bias.size else None)
 

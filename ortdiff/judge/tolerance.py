@@ -8,6 +8,7 @@ from ortdiff.judge.metrics import Figures, blocks, differences, identical, measu
 from ortdiff.judge.scale import scale_of
 from ortdiff.judge.wgsl import BFLOAT16, FLOAT16, FLOAT32, Precision, is_float, precision_of
 from ortdiff.model.graph import Array
+from ortdiff.model.halves import from_half
 
 # Both rtol and, times the tensor's scale, atol. In float16 it is what a cosine of 0.999 leaves.
 DEFAULTS = {FLOAT32: 1e-3, FLOAT16: 5e-2, BFLOAT16: 2e-1}
@@ -50,7 +51,7 @@ class Tolerance:
         if not self.is_default or not is_float(reference):
             return True
         reference = reference.astype(np.promote_types(reference.dtype, np.float32), copy=False)
-        difference, typical = np.abs(actual - reference), scale_of(reference).typical
+        difference, typical = np.abs(from_half(actual) - reference), scale_of(reference).typical
         if not (difference > self._default(actual) * OFFSET_SHARE * np.maximum(np.abs(reference), typical)).any():
             return True
         return any(not (difference > self.radius(reference, actual, by_line)).any() for by_line in (False, True))
@@ -103,7 +104,7 @@ def _output_scale(magnitudes: Array, default: float, by_line: bool) -> Array:
 def within(actual: Array, reference: Array, atol: float, rtol: float) -> bool:
     with np.errstate(all="ignore"):
         if reference.dtype == np.float32:
-            excess = (np.abs(actual - reference) - rtol * np.abs(reference)).max()
+            excess = (np.abs(from_half(actual) - reference) - rtol * np.abs(reference)).max()
             if np.isfinite(excess):
                 return bool(excess <= atol)
         difference = differences(actual, reference)

@@ -7,6 +7,7 @@ import numpy as np
 from ortdiff.judge.observation import OMITTED, Compute, Values
 from ortdiff.model import control
 from ortdiff.model.graph import Array, Graph, Model, Node, Value
+from ortdiff.model.halves import cast
 from ortdiff.model.piece import is_constant
 from ortdiff.observe.schedule import inputs_of, scheduled, store
 from ortdiff.targets.reference import Reference, run_by_the_book
@@ -75,8 +76,8 @@ def interpret(model: Model, node: Node, values: Values, run_graph: Callable[[Gra
 def narrowed(value: Value) -> Value:
     """float32 as float16."""
     if isinstance(value, list):
-        return [item.astype(np.float16) if item.dtype == np.float32 else item for item in value]
-    return value.astype(np.float16) if value is not None and value.dtype == np.float32 else value
+        return [cast(item, np.float16) if item.dtype == np.float32 else item for item in value]
+    return cast(value, np.float16) if value is not None and value.dtype == np.float32 else value
 
 
 def _tensors(values: Sequence[Value]) -> list[Array]:

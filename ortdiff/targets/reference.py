@@ -9,7 +9,6 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any, TypeAlias, overload
 
 import numpy as np
@@ -18,6 +17,7 @@ import onnx
 from ortdiff.errors import CannotRun
 from ortdiff.model.export import to_onnx, to_onnx_and_weights, value_info
 from ortdiff.model.graph import Array, Node, Value
+from ortdiff.model.halves import from_half
 from ortdiff.model.limits import check_output_size
 from ortdiff.model.opsets import lowered
 from ortdiff.model.piece import Piece
@@ -31,7 +31,6 @@ _Runner: TypeAlias = Callable[[dict[str, Value]], Sequence[Value]]
 _PREPACKING = re.compile("MatMul|Gemm|LSTM|GRU|Attention|ConvTranspose|QLinear")
 _THREADED = re.compile("MatMul|Gemm|LSTM|GRU|Attention|Conv|Einsum")
 _LACKS_KERNEL = re.compile("NOT_IMPLEMENTED|No Op registered|not a registered|_inlfunc_|opset|numpy", re.IGNORECASE)
-_CAST_FROM_ELEMENTS = 2**14  # below this, the call costs more than it saves
 _SHARED_SESSIONS = 512
 _OWN_SESSION_BYTES = 128 << 20  # the slices that the walk runs ahead, so that a replay finds its session
 
@@ -133,18 +132,7 @@ def widened(value: Value) -> Value: ...
 def widened(value: Value) -> Value:
     if isinstance(value, list):
         return [widened(item) for item in value]
-    if value is None or value.dtype != np.float16:
-        return value
-    return _widener()({"in0": value})[0] if value.size >= _CAST_FROM_ELEMENTS else value.astype(np.float32)
-
-
-@cache
-def _widener() -> _Runner:
-    """numpy converts float16 one value at a time, and ONNX Runtime with the processor's own instruction."""
-    to_float32 = onnx.helper.make_attribute("to", onnx.TensorProto.FLOAT)
-    feeds: dict[str, Value] = {"in0": np.zeros(1, np.float16)}
-    cast = Node(0, "", "Cast", "", 13, ("x",), ("y",), (to_float32,))
-    return _onnxruntime(_alone(cast, feeds, {}, {}), feeds, threaded=False)
+    return None if value is None else from_half(value)
 
 
 def _evaluator_is_wrong(node: Node) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ortdiff.model.graph import Array
+from ortdiff.model.halves import cast
 from ortdiff.webgpu.context import current
 from ortdiff.webgpu.dtypes import DType, format_of, require
 from ortdiff.webgpu.shapes import Shape, ceil_div
@@ -152,4 +153,4 @@ def fetch(tensors: Iterable[Tensor]) -> None:
     device.download(transfers)
     with np.errstate(all="ignore"):
         for storage, array in zip(missing, arrays, strict=True):
-            storage.array = array.astype(storage.dtype, copy=False)
+            storage.array = cast(array, storage.dtype)
