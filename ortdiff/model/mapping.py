@@ -1,8 +1,10 @@
 """Arrays that are views of a file, and that another library or process can therefore map for itself."""
 
+import mmap
 import os
+import sys
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -31,16 +33,27 @@ def map_file(path: Path) -> Array:
 
 def region_of(array: Array) -> Region | None:
     """Where the array lies, if it is a run of bytes in a file that has not changed since it was mapped."""
-    owner: object = array
-    while isinstance(owner, np.ndarray) and not isinstance(owner, _MappedFile):
-        owner = owner.base
-    if not isinstance(owner, _MappedFile) or not array.flags.c_contiguous:
+    if (owner := _file_of(array)) is None:
         return None
     try:
         unchanged = _stamp(owner.path.stat()) == owner.stamp
     except OSError:
         return None
     return Region(owner.path, array.ctypes.data - owner.ctypes.data) if unchanged else None
+
+
+def unload(array: object) -> None:
+    """Once a device has its own copy, the file's pages need not stay in this process. They come back when read."""
+    if isinstance(array, np.ndarray) and (owner := _file_of(array)) is not None and sys.platform != "win32":
+        offset, mapping = array.ctypes.data - owner.ctypes.data, cast(mmap.mmap, owner.base)
+        mapping.madvise(mmap.MADV_DONTNEED, offset - offset % mmap.PAGESIZE, array.nbytes)
+
+
+def _file_of(array: Array) -> _MappedFile | None:
+    owner: object = array
+    while isinstance(owner, np.ndarray) and not isinstance(owner, _MappedFile):
+        owner = owner.base
+    return owner if isinstance(owner, _MappedFile) and array.flags.c_contiguous and array.size else None
 
 
 def _stamp(status: os.stat_result) -> tuple[int, ...]:

@@ -31,7 +31,7 @@ class EarlyShipping:
             shipments = [Randoms(each, seed, feeds).draw_all(ModelCpu(each)).shipment() for each, feeds in models]
             return shipments, ship(shipments, target)
 
-        self._work = in_background(work)
+        self._work = in_background(work, is_native=True)
 
     def results(self, shipments: Sequence[Shipment]) -> list[Outputs | TargetFailed] | None:
         """None unless it ran just these: random nodes may have drawn other shapes, or in a subgraph."""

@@ -91,17 +91,20 @@ class _Walk:
         if not self._pending and (not is_steady or taken[-1] is nodes[-1]):
             self._slice = self._work(taken, on_cpu, self._actual)()
         else:
-            running = self._pending[1] if self._pending else in_background(self._work(taken, on_cpu, self._actual))
+            running = self._pending[1] if self._pending else self._start(taken, on_cpu, self._actual)
             self._pending, following = (taken, running), list[Node]()
             with suppress(CannotRun):  # it is raised again when that node's turn comes
                 following, on_cpu = self._run_ahead(nodes, nodes.index(taken[-1], start) + 1)
             self._slice, self._pending = running.result(), None
             if following and not self._slice.culprit:
                 actual = ChainMap(self._slice.outcome.tensors, self._actual)
-                self._pending = following, in_background(self._work(following, on_cpu, actual))
+                self._pending = following, self._start(following, on_cpu, actual)
         if error := self._slice.passing_error:
             evidence = TargetError(brief(error), once=True)
             self._sides.ledger.file(charge("fault/target-error", [taken[0], taken[-1]], evidence, size=1.0))
+
+    def _start(self, nodes: list[Node], on_cpu: bool, actual: Mapping[str, Value]) -> Future[Slice]:
+        return in_background(self._work(nodes, on_cpu, actual), is_native=True)
 
     def _work(self, nodes: list[Node], on_cpu: bool, actual: Mapping[str, Value]) -> Callable[[], Slice]:
         """It holds the tensors that it needs, so the walk can go on meanwhile."""

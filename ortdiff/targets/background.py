@@ -9,8 +9,8 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def in_background(work: Callable[[], T]) -> Future[T]:
-    """Unlike an executor's, this thread never holds up the end of the program."""
+def in_background(work: Callable[[], T], *, is_native: bool = False) -> Future[T]:
+    """The program's end waits only for work that `is_native`: a library of this process would crash under it."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -19,5 +19,5 @@ def in_background(work: Callable[[], T]) -> Future[T]:
         except Exception as error:
             future.set_exception(error)
 
-    threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
+    threading.Thread(target=copy_context().run, args=[run], daemon=not is_native).start()
     return future

@@ -1,6 +1,5 @@
 """`ort:cpu`: ONNX Runtime's CPU provider, in this process."""
 
-import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,21 +25,16 @@ class CpuTarget(RuntimeTarget):
             raise OrtdiffError("--provider-option does not apply to target 'ort:cpu': the CPU provider has no options")
         super().__init__("ort:cpu", settings)
         self.description = f"onnxruntime {ort.__version__}, CPU"
-        self._provider, self._working = Provider(CPU), threading.Lock()
+        self._provider = Provider(CPU)
 
     def twin(self) -> "CpuTarget":
         return CpuTarget(self.settings)
-
-    def close(self) -> None:
-        with self._working:  # the program would crash if it ended while another thread is inside the runtime
-            self._forget()
 
     def recipe(self) -> dict[str, Any]:
         return {**super().recipe(), "provider": CPU}
 
     def _execute(self, job: Job) -> Reply:
-        with self._working:
-            return self._provider.execute(job, package(job.model, job.weights) if job.model else None)
+        return self._provider.execute(job, package(job.model, job.weights) if job.model else None)
 
     def _forget(self) -> None:
         self._provider = Provider(CPU)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ortdiff.model.graph import Array
 from ortdiff.model.halves import cast
+from ortdiff.model.mapping import unload
 from ortdiff.webgpu.context import current
 from ortdiff.webgpu.dtypes import DType, format_of, require
 from ortdiff.webgpu.shapes import Shape, ceil_div
@@ -44,6 +45,7 @@ class Storage:
                 else:
                     words = np.ascontiguousarray(self.array.reshape(-1)[start : start + length], stored)
                     self._pages.append(device.upload(words))
+                    unload(words)
         return self._pages
 
     @property

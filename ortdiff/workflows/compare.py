@@ -1,5 +1,6 @@
 """One comparison, from loaded model and inputs to what the gate then rules on: observe, judge, explain."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -27,6 +28,7 @@ from ortdiff.search.second_opinion import second_opinion
 from ortdiff.search.summary import Checked, across_sets, conclude, require_evidence
 from ortdiff.search.workaround import find_workaround
 from ortdiff.targets import open_target
+from ortdiff.targets.background import in_background
 from ortdiff.targets.base import Target, TargetSettings
 
 OWN, RUNTIME = "wgpu", "ort-webgpu"  # the targets of a run that names none
@@ -189,25 +191,33 @@ def _check_both(job: Job, settings: TargetSettings, targets: OpenTargets) -> tup
             raise
         problem = str(error)
     own_target = targets.named(OWN, replace(own_settings, browser=settings.browser, serve=settings.serve))
-    own = check(job, own_target)
+    runtime_is_working = threading.Event()  # one bar cannot show both
+    tell = job.requests.progress
+    own_job = replace(job, progress=lambda *news: runtime_is_working.is_set() or tell(*news))
+    runs = observe_sets(own_job, own_target)
+    runtime_is_working.set()
+    own = in_background(lambda: _explained(own_job, runs, _ship(runs, own_target), own_target), is_native=True)
     try:
-        if runtime:
-            return [own, _check_beside(job, runtime, own.sets, early)], [own_target, runtime]
+        beside = runtime and _check_beside(job, runtime, runs, early)
     except OrtdiffError as error:  # such as an adapter that it rejects, or one without float16
         if is_for_runtime or isinstance(error, CannotRun):
+            own.result()
             raise
-        problem = str(error)
-    return [own, Checked(TargetReport(RUNTIME, problem, None))], [own_target]
+        beside, problem = None, str(error)
+    runtime_is_working.clear()
+    if runtime and beside:
+        return [own.result(), beside], [own_target, runtime]
+    return [own.result(), Checked(TargetReport(RUNTIME, problem, None))], [own_target]
 
 
-def _check_beside(job: Job, runtime: Target, own: Sequence[Explained], early: EarlyShipping | None) -> Checked:
+def _check_beside(job: Job, runtime: Target, own: Sequence[Run], early: EarlyShipping | None) -> Checked:
     refuse_exotic_outputs(own[0].standard, runtime)
-    shipments = [each.run.shipment for each in own]
+    shipments = [run.shipment for run in own]
     shipped = (early and early.results(shipments)) or ship(shipments, runtime)
     settled = [
-        each.standard.assess(outputs)
-        for each, outputs in zip(own, shipped, strict=True)
-        if not isinstance(outputs, TargetFailed) and each.standard.is_settled_by(outputs)
+        run.standard.assess(outputs)
+        for run, outputs in zip(own, shipped, strict=True)
+        if not isinstance(outputs, TargetFailed) and run.standard.is_settled_by(outputs)
     ]
     if len(settled) < len(own) or any(assessment.failing for assessment in settled):
         return _explained(job, observe_sets(job, runtime), shipped, runtime)

@@ -23,6 +23,7 @@ from pathlib import Path
 import numpy as np
 
 from ortdiff.errors import OrtdiffError
+from ortdiff.model.mapping import unload
 from ortdiff.targets.web.wire import Chunks
 
 PAGE = Path(__file__).with_name("page")
@@ -154,6 +155,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._begin(content_type, "Content-Length", str(sum(map(len, chunks))))
         for chunk in filter(len, chunks):
             self.wfile.write(chunk)
+            unload(memoryview(chunk).obj)
 
     def _begin(self, content_type: str, *framing: str) -> None:
         self.send_response(200)
