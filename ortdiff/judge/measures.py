@@ -13,7 +13,7 @@ FRAME = 1024  # samples
 _QUIETEST = 1e-4  # of the loudest bin: 80 dB below it, nothing is heard
 _CACHE = re.compile(r"present|past_key|(^|[._/])(key|value|kv)_cache")
 _AUDIO = re.compile(r"audio|wav|speech", re.IGNORECASE)
-_ROWS_AT_ONCE = 1 << 20  # elements
+_ROWS_AT_ONCE = 1 << 17  # elements, which stay in the cache
 
 
 def is_cache(name: str) -> bool:
@@ -59,12 +59,13 @@ def _sums(actual: Array, reference: Array, logits: bool) -> Array:
     got, wanted = from_half(actual).astype(np.float64), reference.astype(np.float64)
     counts = np.isfinite(got) & np.isfinite(wanted) & (wanted > -1e9)  # masked entries would drown the rest
     matches = divergence = 0.0
+    among = bool(counts.all()) or counts  # a sum under a mask is ten times slower
     if logits:
         matches = float(np.count_nonzero(got.argmax(1) == wanted.argmax(1)))
         own, other = _log_softmax(got), _log_softmax(wanted)
-        divergence = (np.exp(other) * (other - own)).sum(where=counts)
-        got, wanted = (x - x.sum(1, keepdims=True, where=counts) / counts.sum(1, keepdims=True) for x in (got, wanted))
-    if not counts.all():
+        divergence = (np.exp(other) * (other - own)).sum(where=among)
+        got, wanted = (x - x.sum(1, keepdims=True, where=among) / counts.sum(1, keepdims=True) for x in (got, wanted))
+    if among is not True:
         got, wanted = np.where(counts, got, 0), np.where(counts, wanted, 0)
     error = got - wanted
     return np.array(

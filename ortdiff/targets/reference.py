@@ -32,7 +32,7 @@ _PREPACKING = re.compile("MatMul|Gemm|LSTM|GRU|Attention|ConvTranspose|QLinear")
 _THREADED = re.compile("MatMul|Gemm|LSTM|GRU|Attention|Conv|Einsum")
 _LACKS_KERNEL = re.compile("NOT_IMPLEMENTED|No Op registered|not a registered|_inlfunc_|opset|numpy", re.IGNORECASE)
 _SHARED_SESSIONS = 512
-_OWN_SESSION_BYTES = 128 << 20  # the slices that the walk runs ahead, so that a replay finds its session
+_OWN_SESSION_BYTES = 112 << 20  # the slices that the walk runs ahead, so that a replay finds its session
 
 
 class Reference:
@@ -97,7 +97,9 @@ class Reference:
         if all(id(value) in constant for value in bound.values()):  # only a constant's id is never used again
             with self._lock:
                 self._own[node.index] = key, runner, sum(value.nbytes for value in bound.values()) + (1 << 18)
-                while len(self._own) > 1 and sum(size for _, _, size in self._own.values()) > _OWN_SESSION_BYTES:
+                sizes = [size for _, _, size in self._own.values()]
+                while sum(sizes[:-1]) > _OWN_SESSION_BYTES:  # however large the newest, it pushes out no other
+                    del sizes[0]
                     self._own.popitem(last=False)
         return runner
 
