@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from ortdiff.errors import OrtdiffError
 from ortdiff.model import skim
 from ortdiff.model.export import to_onnx_and_weights
+from ortdiff.model.halves import cast
 from ortdiff.model.load import load_model
-from ortdiff.model.mapping import region_of
+from ortdiff.model.mapping import region_of, unload
 from ortdiff.model.piece import cut
 from ortdiff.targets import open_target, reference
 from ortdiff.targets.base import TargetSettings
@@ -135,6 +136,26 @@ def test_every_float16_is_widened_exactly():
     got, expected = widened(every), every.astype(np.float32)
     np.testing.assert_array_equal(got, expected, strict=True)
     np.testing.assert_array_equal(np.signbit(got), np.signbit(expected))
+
+
+def test_float32_is_narrowed_as_numpy_does_at_every_tie_and_beside_it():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        values = halves.astype(np.float32)
+        ties = np.append((values[1:] + values[:-1]) / 2, np.float32([65520, -65520, 1e30, 1e-30]))
+        given = np.stack([ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf)]).T
+        got, expected = cast(given, np.float16), given.astype(np.float16)
+    np.testing.assert_array_equal(got, expected, strict=True)
+    np.testing.assert_array_equal(np.signbit(got[~np.isnan(got)]), np.signbit(expected[~np.isnan(got)]))
+
+
+def test_weights_read_the_same_after_they_were_unloaded(tmp_path):
+    mapped, in_memory = saved(products(), tmp_path / "m.onnx"), load_model(products())
+    for array in (*mapped.constants.values(), mapped.constants["v"][-1], *in_memory.constants.values()):
+        unload(array)
+    for loaded in (mapped, in_memory):
+        np.testing.assert_array_equal(loaded.constants["w"], normal(80, 90))
+        np.testing.assert_array_equal(loaded.constants["v"], normal(90, 70, seed=1))
 
 
 def test_the_reference_shares_one_session_among_float16_products_and_widens_only_gathered_rows(monkeypatch):

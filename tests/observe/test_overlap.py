@@ -1,0 +1,143 @@
+"""Work that is done ahead, or on another thread, changes no result."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ortdiff
+from ortdiff.observe import early, previews, schedule
+from ortdiff.targets.cpu import CpuTarget
+from ortdiff.workflows import compare
+from tests.models import model, node, normal
+from tests.observe.test_random_graphs import INPUTS, graphs
+from tests.observe.test_reference_errors import CASES
+from tests.runtimes import large_mean, require
+from tests.tampering import FAULTS, Tampered, blamed, compare_tampered, kinds
+
+
+def results(report):
+    return {key: report.to_dict()[key] for key in ("passed", "findings", "nodes", "outputs", "notes")}
+
+
+def in_turn(run):
+    """One slice, and each node judged when its turn comes."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(previews, "PREVIEWED_FROM_ELEMENTS", np.inf)
+        return results(run())
+
+
+def overlapped(run, slice_bytes):
+    """Every node has a preview, which has been made before it is asked for."""
+    start = previews.Previewer.start
+
+    def start_and_finish(*arguments):
+        started = start(*arguments)
+        for future in started.values():
+            future.result()
+        return started
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(previews, "PREVIEWED_FROM_ELEMENTS", 0)
+        patch.setattr(previews.Previewer, "start", start_and_finish)
+        patch.setattr(schedule, "SLICE_BYTES", slice_bytes)
+        return results(run())
+
+
+@given(graphs(), st.sampled_from([1, 250, 10**6]), st.data())
+def test_previews_and_slices_run_ahead_give_the_same_report_around_any_fault(graph, slice_bytes, data):
+    names = st.sampled_from([proto.name for proto in graph.graph.node])
+    faults = data.draw(st.dictionaries(names, st.sampled_from(FAULTS), max_size=2))
+
+    def run():
+        return compare_tampered(graph, INPUTS, faults)
+
+    assert overlapped(run, slice_bytes) == in_turn(run)
+
+
+@pytest.mark.parametrize("slice_bytes", [1, 10**6])
+@pytest.mark.parametrize("name", CASES)
+def test_a_preview_is_not_used_once_the_reference_has_been_corrected(name, slice_bytes):
+    def run():
+        return ortdiff.compare(*CASES[name], "wgpu")
+
+    assert overlapped(run, slice_bytes) == in_turn(run)
+    assert kinds(run()) == ["reference"]
+
+
+@pytest.fixture
+def with_twin(monkeypatch):
+    """Gives the results with a twin for any model, and how often the target itself then ran the model as shipped."""
+
+    def run(comparison):
+        shipped, ship = [], compare._ship
+        with monkeypatch.context() as patch:
+            patch.setattr(early, "_NODES_FOR_A_TWIN", 0)
+            patch.setattr(compare, "_ship", lambda *arguments: shipped.append(1) or ship(*arguments))
+            return results(comparison()), len(shipped)
+
+    return run
+
+
+def test_a_twin_finds_the_same_defect_of_the_runtime(with_twin):
+    def run():
+        return ortdiff.compare(*large_mean(), require("ort-webgpu"), workaround=False)
+
+    alone = run()
+    assert blamed(alone) == ["norm"]
+    assert with_twin(run) == (results(alone), 0)
+
+
+def test_a_twin_is_given_the_walks_random_draws_for_each_input_set(with_twin):
+    sets = [{"x": normal(4, 6, seed=seed)} for seed in range(2)]
+    nodes = [node("Exp", "x", "e"), node("RandomNormalLike", "e", "noise"), node("Add", "e noise", "y")]
+
+    def run():
+        return ortdiff.compare(model(nodes, sets[0]), sets, "ort:cpu", seed=7)
+
+    assert run().passed
+    assert with_twin(run) == (results(run()), 0)
+
+
+def test_the_target_runs_the_model_itself_if_its_twin_ran_other_draws(with_twin, monkeypatch):
+    inputs, start = {"x": normal(4, 6)}, early.EarlyShipping
+    graph = model([node("RandomNormalLike", "x", "noise"), node("Add", "x noise", "y")], inputs)
+    monkeypatch.setattr(compare, "EarlyShipping", lambda loaded, sets, seed, twin: start(loaded, sets, seed + 1, twin))
+
+    def run():
+        return ortdiff.compare(graph, inputs, "ort:cpu")
+
+    assert with_twin(run) == (results(run()), 1)
+
+
+def test_a_failure_of_the_twin_alone_is_no_finding(with_twin, monkeypatch):
+    class Cramped(CpuTarget):
+        def _execute(self, job):
+            return replace(super()._execute(job), error="out of memory")
+
+    monkeypatch.setattr(CpuTarget, "twin", lambda self: Cramped(self.settings))
+
+    def run():
+        return ortdiff.compare(*large_mean(), "ort:cpu")
+
+    assert with_twin(run) == (results(run()), 1)
+
+
+def test_a_defect_that_shows_only_as_shipped_is_found_on_the_twin(with_twin, monkeypatch):
+    inputs = {"x": normal(6, 7)}
+    graph = model([node("Sin", "x", "a"), node("Exp", "a", "b"), node("Neg", "b", "y")], inputs)
+
+    def twin(self):
+        return Tampered(self.real.twin(), self.faults, self.applies)
+
+    def run():
+        def is_fused(piece):
+            return piece.as_shipped and "a" not in piece.wanted
+
+        return compare_tampered(graph, inputs, {"b": lambda tensor: tensor + 1}, is_fused, target="ort:cpu")
+
+    monkeypatch.setattr(Tampered, "twin", twin)
+    assert blamed(run()) == ["a", "b"]
+    assert with_twin(run) == (results(run()), 0)
