@@ -109,3 +109,12 @@ def test_weights_are_sent_once_and_outlive_a_reset(target, monkeypatch):
     monkeypatch.setattr(PageServer, "ask", ask_without_weights)
     np.testing.assert_array_equal(target.run(piece, {"x": x}).tensors["y"], x + w)
     assert target.run(shipped([node("Add", "x w", "y")], {"x": x}, constants={"w": -w}), {"x": x}).error
+
+
+def test_weights_that_are_not_kept_pass_through_one_buffer_intact(target, monkeypatch):
+    monkeypatch.setattr(weights, "EXTERNAL_FROM_BYTES", 0)
+    monkeypatch.setattr(weights, "KEPT_BYTES", 0)
+    constants = {name: normal(size, seed=size) for name, size in {"a": 3000, "b": 2000, "c": 5000}.items()}
+    nodes = [node("Concat", "x a b c", "joined", axis=0), node("Neg", "joined", "y")]
+    outcome = run(target, nodes, {"x": normal(2)}, constants, as_shipped=True)
+    np.testing.assert_array_equal(outcome.tensors["y"], -np.concatenate([normal(2), *constants.values()]))

@@ -55,8 +55,6 @@ _CHROMIUM = (
     "--disable-gpu-watchdog",  # a slow shader is no hang; --timeout decides
     "--disable-background-timer-throttling",
     "--disable-renderer-backgrounding",
-    # Optimising the runtime's huge functions takes many seconds of CPU, which only the very hottest repay.
-    "--js-flags=--wasm-tiering-budget=500000000 --expose-gc",
     "--enable-webgpu-developer-features",  # reveals the adapter's name
 )
 _LINUX_HARDWARE = (
@@ -66,8 +64,10 @@ _LINUX_HARDWARE = (
     "--disable-vulkan-surface",
     "--enable-dawn-features=vulkan_enable_f16_on_nvidia",  # Dawn hides shader-f16 there by default
 )
-HARDWARE = ("--enable-gpu", "--ignore-gpu-blocklist", *(_LINUX_HARDWARE if sys.platform == "linux" else ()))
-SOFTWARE = ("--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader")
+_GC = "--js-flags=--expose-gc"
+HARDWARE = (_GC, "--enable-gpu", "--ignore-gpu-blocklist", *(_LINUX_HARDWARE if sys.platform == "linux" else ()))
+# Optimising the runtime's huge functions takes many seconds of the cores that a software adapter needs.
+SOFTWARE = (f"{_GC} --wasm-tiering-budget=500000000", "--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader")
 
 _FIREFOX: Mapping[str, bool | int | str] = {
     "dom.webgpu.enabled": True,

@@ -11,11 +11,32 @@ function show(text) {
   document.getElementById("status").textContent = text;
 }
 
+function keep(things) {
+  Object.assign(lasting, things);
+  self.gc?.(); // shared memory is freed only once this thread has let go of it too
+}
+
+// Several times quicker than the only request that a worker can wait for. `state` becomes 1, or -1 on a failure.
+async function fetchInto({ url, bytes, state }) {
+  let filled = 0;
+  try {
+    const response = await fetch(url);
+    const reader = response.body.getReader();
+    for (let chunk = await reader.read(); response.ok && !chunk.done; chunk = await reader.read()) {
+      bytes.set(chunk.value, filled);
+      filled += chunk.value.length;
+    }
+  } finally {
+    Atomics.store(state, 0, filled === bytes.length ? 1 : -1);
+    Atomics.notify(state, 0);
+  }
+}
+
 function obey(message) {
   if (message.command === "start") {
     worker?.terminate();
     worker = new Worker("worker.js");
-    worker.onmessage = (event) => Object.assign(lasting, event.data);
+    worker.onmessage = ({ data }) => (data.wanted ? fetchInto(data.wanted) : keep(data));
   }
   worker.postMessage(message.command === "start" ? { ...message, lasting } : message);
   show(`Working: ${++runs} runs so far. Keep this page in front.`);

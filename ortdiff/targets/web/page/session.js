@@ -64,6 +64,7 @@ class Session {
     }
     if (options.externalData.length) keepOnly(settings.keep);
     const runtime = await createSession(model, settings.options, options, report);
+    dropScratch();
     if (options.externalData.length) postMessage({ keptFiles });
     const size = options.externalData.reduce((sum, { data }) => sum + data.byteLength, model.byteLength);
     return new Session(runtime, settings.capture, size);
