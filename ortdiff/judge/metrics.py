@@ -10,9 +10,9 @@ import numpy as np
 
 from ortdiff.judge.scale import Scale, scale_of
 from ortdiff.model.graph import Array
-from ortdiff.model.halves import from_half
+from ortdiff.model.halves import cast, from_half
 
-BLOCK = 1 << 16  # elements; a few such blocks stay in the cache
+BLOCK = 1 << 18  # elements: a few such blocks stay in the cache, and with smaller ones threads queue for Python
 _INFINITY_BITS = np.float32(np.inf).view(np.int32)
 
 
@@ -37,6 +37,9 @@ def identical(first: Array, second: Array) -> bool:
         return bool(np.array_equal(first, second))
     if first.size <= 4096:
         return first.tobytes() == second.tobytes()
+    sample = slice(None, None, first.size // 251)
+    if first.flat[sample].tobytes() != second.flat[sample].tobytes():  # most that differ do so all over
+        return False
     bits = f"u{first.itemsize}"
     return all(np.array_equal(a.view(bits), b.view(bits)) for a, b in blocks(first, second))
 
@@ -82,11 +85,9 @@ def local_error(actual: Array, replayed: Array) -> tuple[float, float]:
     largest = peak = 0.0
     with np.errstate(all="ignore"):
         for first, second in blocks(actual, replayed):
-            here = np.abs(from_half(first) - second).max() if second.dtype == np.float32 else np.nan
+            here = _largest_magnitude(from_half(first) - second) if second.dtype == np.float32 else np.nan
             largest = np.maximum(largest, here if np.isfinite(here) else differences(first, second).max())
-            magnitudes = np.abs(second if second.dtype == np.float32 else second.astype(np.float64))
-            top = magnitudes.max()
-            peak = max(peak, float(top if top < 1e9 else magnitudes.max(where=magnitudes < 1e9, initial=0)))
+            peak = max(peak, _largest_below(second, 1e9))
     return float(largest), _share(float(largest), peak)
 
 
@@ -100,9 +101,16 @@ def largest_finite(tensor: Array) -> float:
 
 
 def _largest_below(tensor: Array, limit: float) -> float:
-    magnitudes = np.abs(from_half(tensor), dtype=np.promote_types(tensor.dtype, np.float32))
-    peak = float(magnitudes.max(initial=0))
-    return peak if peak < limit else float(magnitudes.max(where=magnitudes < limit, initial=0))
+    values = cast(tensor, np.promote_types(tensor.dtype, np.float32))
+    if (peak := _largest_magnitude(values)) < limit:
+        return peak
+    magnitudes = np.abs(values)
+    return float(magnitudes.max(where=magnitudes < limit, initial=0))
+
+
+def _largest_magnitude(values: Array) -> float:
+    """NaN if any is."""
+    return abs(float(np.maximum(values.max(initial=0), -values.min(initial=0))))
 
 
 def _measure_finite_float32(actual: Array, reference: Array) -> Figures | None:

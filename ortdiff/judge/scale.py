@@ -22,7 +22,7 @@ def scale_of(tensor: Array) -> Scale:
     flat = tensor.reshape(-1)
     magnitudes = _magnitudes(flat if flat.size <= _SAMPLE else flat[_SCATTER % flat.size])
     if flat.size > _SAMPLE and (magnitudes.size < 16 or magnitudes[0] >= _MASK_FROM):
-        everything = _magnitudes(flat)  # sparse or mostly masked: the sample may have missed the real values
+        everything = _magnitudes(flat[flat != 0])  # sparse or mostly masked: the sample may have missed the real values
         magnitudes = everything[:: max(1, everything.size // 2**16)]
     if not magnitudes.size:
         return Scale(0.0, np.inf)
@@ -36,4 +36,5 @@ def scale_of(tensor: Array) -> Scale:
 
 def _magnitudes(values: Array) -> Array:
     magnitudes = np.abs(values, dtype=np.float64)
-    return np.sort(magnitudes[(magnitudes > 0) & (magnitudes < 1e30)])
+    magnitudes.sort()
+    return magnitudes[magnitudes.searchsorted(0, "right") : magnitudes.searchsorted(1e30)]
