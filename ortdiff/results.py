@@ -1,12 +1,15 @@
 """What a comparison measured. The fields are those of the JSON report."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
 from ortdiff.findings import Finding, Placement, Verdict
 
 FORMAT = 1  # of the JSON report: fields may be added, never renamed or removed
+
+Progress = Callable[[str, int, int], object]  # what is being done, how much of it is, and of how much; 0 if unknown
 
 
 @dataclass

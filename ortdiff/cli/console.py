@@ -2,9 +2,9 @@
 
 import os
 import sys
-import time
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from functools import cache
 from typing import TypeVar
 
@@ -15,11 +15,13 @@ from ortdiff.files import STANDARD_OUTPUT, unless_closed
 from ortdiff.gate.options import REPORTS, Options
 from ortdiff.report.lines import PIPED_WIDTH, Line
 from ortdiff.report.terminal import View
+from ortdiff.text import plain
 
 T = TypeVar("T")
 
 WIDTHS = range(60, 141)
 QUIET_SECONDS = 1.0  # a run that ends sooner shows no bar
+_REDRAWN_AFTER_SECONDS = 0.1
 
 
 def show_report(render: Callable[[T, int, View], list[Line]], report: T, options: Options) -> None:
@@ -43,29 +45,46 @@ def show(render: Callable[[int], list[Line]], *, stderr: bool = False) -> None:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    started = time.monotonic()
-    with ExitStack() as stack:
+def progress_bar() -> Iterator["_Bar | None"]:
+    with closing(_Bar()) if sys.stderr.isatty() else nullcontext() as bar:
+        yield bar
 
-        @cache
-        def open_bar() -> Callable[[str, int, int], None]:
-            from rich import progress
 
-            columns = (
-                "{task.description}",
-                progress.BarColumn(),
-                progress.TaskProgressColumn(),
-                progress.TimeElapsedColumn(),
-            )
-            bar = progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
-            task = stack.enter_context(bar).add_task("")
-            return lambda what, done, total: bar.update(task, description=what, completed=done, total=total)
+class _Bar:
+    """It appears a while after the first news, even in the middle of one long step. A total of 0 is an unknown one."""
 
-        def advance(what: str, done: int, total: int) -> None:
-            if time.monotonic() - started > QUIET_SECONDS:
-                open_bar()(what, done, total)
+    def __init__(self) -> None:
+        self._news = "", 0, 0
+        self._ended = threading.Event()
+        self._drawing = threading.Thread(target=self._draw, daemon=True)
+        self._start = cache(self._drawing.start)
 
-        yield advance
+    def __call__(self, task: str, done: int, total: int) -> None:
+        self._news = task, done, total
+        self._start()
+
+    def close(self) -> None:
+        self._ended.set()
+        if self._drawing.is_alive():
+            self._drawing.join()
+
+    def _draw(self) -> None:
+        if self._ended.wait(QUIET_SECONDS):
+            return
+        from rich import progress
+
+        columns = (
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeElapsedColumn(),
+        )
+        console = Console(stderr=True)
+        with progress.Progress(
+            *columns, console=console, auto_refresh=False, transient=True, redirect_stdout=False
+        ) as bar:
+            bar.add_task("", total=None)
+            while not self._ended.wait(_REDRAWN_AFTER_SECONDS):
+                shown, (task, done, total) = bar.tasks[0], self._news
+                shown.description, shown.completed, shown.total = plain(task), done, total or None
+                bar.refresh()

@@ -17,9 +17,7 @@ from ortdiff.observe.cases import Case, Witness, by_cause
 from ortdiff.observe.cpu import ModelCpu
 from ortdiff.observe.detail import describe
 from ortdiff.requirement import Requirement
-from ortdiff.results import NodeDetail, NodeReport, TensorReport, severity
-
-Progress = Callable[[str, int, int], object]  # what is being done, how much of it is, and of how much
+from ortdiff.results import NodeDetail, NodeReport, Progress, TensorReport, severity
 
 MAX_WITNESSES = 16
 _MAX_DETAILS = 24

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -20,7 +21,7 @@ from ortdiff.observe.run import Outputs, Run, Shipment
 from ortdiff.results import severity
 from ortdiff.search.budget import SMALLEST_SHARE, Costed, search_budget
 from ortdiff.search.drift import FEW, upstream_of, where_it_grows
-from ortdiff.search.floor import with_floor
+from ortdiff.search.floor import floor_in_background, with_floor
 from ortdiff.search.harm import is_discarded
 from ortdiff.search.hybrid import Hybrid
 from ortdiff.search.known_budgets import Recall
@@ -72,6 +73,7 @@ class _Explanation:
         self._assessment = None if isinstance(shipped, TargetFailed) else run.standard.assess(shipped)
         self._telling = self._assessment.telling if self._assessment else list(run.standard.outputs)
         self._error = self._assessment.error(self._telling) if self._assessment else math.inf
+        self._floor: Future[Standard] | None = None
         self._starts: Callable[[], Sequence[Case]] = tuple
 
     @property
@@ -86,6 +88,11 @@ class _Explanation:
 
     def explained(self) -> Explained:
         cases = with_hazards_come_true(self._run.ledger.cases)
+        if any(case.finding.kind in CAUSES for case in cases):
+            self._run.ledger.requests.progress("measuring what the findings do", 0, 0)
+        elif self._is_spoiled and not isinstance(self._shipped, TargetFailed):
+            # Only a hidden defect would make it needless, and the search for one mostly waits for the target.
+            self._floor = floor_in_background(self._run, self._shipped)
         cases = [
             self._weighed(case)
             for case in cases
@@ -109,6 +116,7 @@ class _Explanation:
                 cases, harmful = [*cases, *promoted], [*harmful, *promoted]
                 share = self._joint_effect(harmful)
             cases += self._output_cases(cases, harmful, share, budget or ())
+        wait(filter(None, [self._floor]))
         return Explained(self._run, cases, self._standard, self._assessment, budget)
 
     def _weighed(self, case: Case) -> Case:
@@ -209,9 +217,9 @@ class _Explanation:
     def _unstable(self, shipped: Outputs, cases: Sequence[Case]) -> list[Case]:
         assert self._assessment
         failing = self._assessment.failing
-        self._standard = with_floor(self._run, shipped)
-        self._assessment = self._standard.assess(shipped)
         starts = [] if self._is_coarse else list(self._starts())
+        self._standard = self._floor.result() if self._floor else with_floor(self._run, shipped)
+        self._assessment = self._standard.assess(shipped)
         if not (within := [name for name in failing if name not in self._assessment.failing]):
             return starts
         reports = [self._assessment.outputs[name].report for name in within]

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 
 from ortdiff.errors import CannotRun
 from ortdiff.judge.noise import CpuNoise, LeaningNoise, is_quantiser
@@ -10,6 +12,7 @@ from ortdiff.judge.observation import Compute, Cpu
 from ortdiff.judge.outputs import Standard
 from ortdiff.model.graph import Node
 from ortdiff.observe.run import Outputs, Run
+from ortdiff.targets.background import in_background
 
 MAX_DRAWS = 4
 HOPELESS = 100  # times a draw's error; other draws do not differ from it by as much
@@ -33,6 +36,11 @@ def with_floor(run: Run, shipped: Outputs) -> Standard:
         standard = Standard(standard.outputs, plain.floors)
         assessment = standard.assess(shipped)
     return standard
+
+
+def floor_in_background(run: Run, shipped: Outputs) -> Future[Standard]:
+    _ = run.reference.line  # built now, so that two threads do not each build their own
+    return in_background(partial(with_floor, run, shipped), is_native=True)
 
 
 def noises(run: Run, cpu: Cpu, leans: bool, is_hopeful: Callable[[float], bool]) -> Iterator[Compute]:

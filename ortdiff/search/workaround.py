@@ -37,6 +37,7 @@ def find_workaround(causes: Sequence[Case], sets: Sequence[Explained], target: T
     deadline = time.monotonic() + SECONDS
     tried: list[tuple[Setting, Assessments]] = []
     for setting in _candidates(causes, target):
+        sets[0].run.ledger.requests.progress("looking for a workaround", 0, 0)
         with target.configured(_applied(setting, target.settings)):
             results = ship([each.run.shipment for each in sets], target)
         pairs = zip(sets, results, strict=True)

@@ -24,10 +24,8 @@ from ortdiff.repair.changes import REPAIRED
 from ortdiff.report import FORMATS
 from ortdiff.report.data import FindingReport, Report
 from ortdiff.report.matrix import Matrix
-from ortdiff.results import Comparison
+from ortdiff.results import Comparison, Progress
 from ortdiff.text import closest, name_matches
-
-Progress = Callable[[str, int, int], object]
 
 DATA_SUFFIXES = {".onnx", ".onnx_data", ".npy", ".npz", ".pb"}
 

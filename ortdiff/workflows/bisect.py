@@ -19,6 +19,7 @@ from ortdiff.model.load import ModelSource
 from ortdiff.report.bisection import Bisection, Step
 from ortdiff.report.data import Report
 from ortdiff.report.matrix import NotCompared
+from ortdiff.results import Progress
 from ortdiff.search.bisection import Answer, Skipped, narrow, outermost
 from ortdiff.text import prose
 from ortdiff.workflows import api
@@ -54,7 +55,7 @@ def bisect(
     return bisect_and_report(model, parse({**options, "inputs": inputs, "target": target}, config), told)
 
 
-def bisect_and_report(source: ModelSource, request: Request, progress: api.Progress | None = None) -> Bisection:
+def bisect_and_report(source: ModelSource, request: Request, progress: Progress | None = None) -> Bisection:
     options, sizes = request.options, request.sizes
     baseline = read_baseline(options.baseline) if options.baseline else None
     smallest = {**options.dims, **{name: span[0] for name, span in sizes.items()}}
@@ -90,7 +91,7 @@ def parse(given: Mapping[str, Any], config: ConfigSource) -> Request:
 class _Search:
     """By the outputs as shipped, which is cheap. Full comparisons confirm that, or else search again."""
 
-    def __init__(self, searched: Range, baseline: Baseline | None, progress: api.Progress | None) -> None:
+    def __init__(self, searched: Range, baseline: Baseline | None, progress: Progress | None) -> None:
         self._range, self._baseline, self._progress = searched, baseline, progress
         self._answers: dict[int, Answer] = {}
         self._reports: dict[int, Report | NotCompared] = {}

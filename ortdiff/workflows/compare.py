@@ -18,10 +18,10 @@ from ortdiff.observe.against import compare_models
 from ortdiff.observe.cases import Case
 from ortdiff.observe.cpu import ModelCpu
 from ortdiff.observe.early import EarlyShipping, repays_a_twin
-from ortdiff.observe.ledger import Progress, Requests
+from ortdiff.observe.ledger import Requests
 from ortdiff.observe.lockstep import walk
 from ortdiff.observe.run import Outputs, Run, refuse_exotic_outputs, ship
-from ortdiff.results import Comparison, TargetReport
+from ortdiff.results import Comparison, Progress, TargetReport
 from ortdiff.search.effects import Explained, explain
 from ortdiff.search.known_budgets import KnownBudgets
 from ortdiff.search.second_opinion import second_opinion
@@ -105,6 +105,7 @@ def run_comparison(job: Job) -> Comparison:
 def checking(job: Job) -> Iterator[tuple[list[Checked], list[Target]]]:
     """Each target's part, and those of the targets that could start, still open."""
     options, settings = job.options, job.options.target_settings()
+    job.requests.progress("starting the target", 0, 0)
     with nullcontext(job.targets) if job.targets else OpenTargets() as targets, np.errstate(all="ignore"):
         if options.checks_both:
             yield _check_both(job, settings, targets)
@@ -126,6 +127,7 @@ def observe_sets(job: Job, target: Target) -> list[Run]:
         model = with_overrides(job.model, feeds)
         observe = partial(compare_models, model, job.second) if job.second else partial(walk, model)
         runs.append(observe(target, feeds, job.requests))
+    job.requests.progress("running the whole model", 0, 0)
     return runs
 
 
@@ -258,7 +260,8 @@ def _with_remedies(job: Job, cases: Sequence[Case], sets: Sequence[Explained], t
     if job.options.repro:
         from ortdiff.workflows.reproducer import write_reproducer
 
-        for case in defects:
+        for number, case in enumerate(defects):
+            job.requests.progress("writing reproducers", number, len(defects))
             others = {name for other in defects if other is not case for name in other.finding.nodes}
             runs = [each.run for each in sets]
             remark(case, write_reproducer(remarked[id(case)], runs, target, others, job.options.repro))

@@ -21,7 +21,7 @@ from ortdiff.model.inputs import InputSource
 from ortdiff.model.inputs.save import save_inputs
 from ortdiff.model.load import load_model
 from ortdiff.report.fix import ChangeReport, FixReport, Repair, Side
-from ortdiff.results import Comparison, OutputReport, severity
+from ortdiff.results import Comparison, OutputReport, Progress, severity
 from ortdiff.workflows import api
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def fix(
 
 
 def fix_and_report(
-    source: str | os.PathLike[str], output: Path, to: str | None, options: Options, progress: api.Progress | None = None
+    source: str | os.PathLike[str], output: Path, to: str | None, options: Options, progress: Progress | None = None
 ) -> FixReport:
     if to not in (None, "float16"):
         raise OrtdiffError(f"cannot convert to {to!r}; the only choice is 'float16'")

@@ -79,7 +79,7 @@ class Bench:
 
     def tell(self, task: str) -> None:
         if self.job.progress:
-            self.job.progress(task, 0, 1)
+            self.job.progress(task, 0, 0)
 
     def compare(self, model: Model) -> Comparison:
         """Just as `ortdiff MODEL` would."""

@@ -17,6 +17,7 @@ from ortdiff.model.load import ModelSource
 from ortdiff.observe.recording import Recording
 from ortdiff.report.data import Report
 from ortdiff.report.matrix import Matrix, NotCompared
+from ortdiff.results import Progress
 from ortdiff.search.known_budgets import KnownBudgets
 from ortdiff.targets import share_settings
 from ortdiff.workflows import api
@@ -40,7 +41,7 @@ class _Variant:
         inputs: Inputs,
         cell: Options,
         baselines: Baselines,
-        progress: api.Progress | None,
+        progress: Progress | None,
         targets: OpenTargets,
         recording: Recording,
     ) -> tuple[Report | NotCompared, bool]:
@@ -59,7 +60,7 @@ class _Variant:
         return replace(report, against=self.label), gated.has_risen
 
 
-def run_matrix(source: ModelSource, cells: Sequence[Options], progress: api.Progress | None = None) -> Matrix:
+def run_matrix(source: ModelSource, cells: Sequence[Options], progress: Progress | None = None) -> Matrix:
     """`cells` differ in `target` and `against` alone."""
     options, cells = cells[0], _with_own_settings(cells)
     baselines = read_baselines(options.baseline) if options.baseline else Baselines({})
@@ -135,7 +136,7 @@ def size_of(model: Model) -> int | None:
     return None
 
 
-def _of_cell(progress: api.Progress | None, cell: str, finished: int, cells: int) -> api.Progress | None:
+def _of_cell(progress: Progress | None, cell: str, finished: int, cells: int) -> Progress | None:
     """The nodes of all cells are counted together."""
 
     def tell(task: str, done: int, total: int) -> object:
