@@ -51,6 +51,7 @@ class _Against:
         for node in self._randoms.nodes:
             sides.enter(node, None)
         starts = {node: free_names(counterpart.nodes) for node, counterpart in self._counterparts.items()}
+        sides.cpu.expect(nodes)
         ahead = 0
         for position, node in enumerate(sides.each(nodes, sides.model.graph.outputs, starts)):
             if position == ahead:

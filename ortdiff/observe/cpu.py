@@ -22,6 +22,10 @@ class ModelCpu:
         self._model = model
         self._reference = Reference(model.opsets, model.constants if to_the_bit else None, widen=widen)
 
+    def expect(self, nodes: Sequence[Node]) -> None:
+        """A hint that these will run, in this order."""
+        self._reference.expect(nodes)
+
     def evaluate(self, node: Node, inputs: Sequence[Array]) -> list[Array]:
         return _tensors(self._reference.run(node, [np.asarray(value) for value in inputs]))
 

@@ -52,6 +52,7 @@ class _Walk:
 
     def run(self) -> Run:
         model, sides = self._model, self._sides
+        sides.cpu.expect(model.graph.nodes)
         with closing(self._previewer):
             try:
                 self._graph(model.graph, None)

@@ -4,12 +4,14 @@ Nodes that compute the same function share a session, so a model needs about a h
 run again on other inputs at the cost of its arithmetic alone.
 """
 
+import os
 import re
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias, overload
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, overload
 
 import numpy as np
 import onnx
@@ -21,6 +23,7 @@ from ortdiff.model.halves import from_half
 from ortdiff.model.limits import check_output_size
 from ortdiff.model.opsets import lowered
 from ortdiff.model.piece import Piece
+from ortdiff.targets.background import MadeAhead
 from ortdiff.targets.packaging import package
 from ortdiff.targets.sessions import THREADED_FROM_ELEMENTS, open_session, session_options
 
@@ -33,6 +36,18 @@ _THREADED = re.compile("MatMul|Gemm|LSTM|GRU|Attention|Conv|Einsum")
 _LACKS_KERNEL = re.compile("NOT_IMPLEMENTED|No Op registered|not a registered|_inlfunc_|opset|numpy", re.IGNORECASE)
 _SHARED_SESSIONS = 512
 _OWN_SESSION_BYTES = 112 << 20  # the slices that the walk runs ahead, so that a replay finds its session
+_AHEAD_BYTES = 32 << 20
+_LARGE_WEIGHT_BYTES = 1 << 19
+_CORES = os.cpu_count() or 1
+_MOST_THREADS = 6  # each session starts its own, and the target and the judge need cores too
+
+
+class _Own(NamedTuple):
+    """A session that holds one node's weights."""
+
+    key: object
+    runner: _Runner
+    size: int
 
 
 class Reference:
@@ -43,18 +58,28 @@ class Reference:
         self._opsets, self._constants, self._widen = opsets, constants or {}, widen
         self._lock = threading.Lock()  # of the two caches; sessions open and run outside it
         self._shared: OrderedDict[object, _Runner] = OrderedDict()
-        self._own: OrderedDict[int, tuple[object, _Runner, int]] = OrderedDict()
+        self._own: OrderedDict[int, _Own] = OrderedDict()
+        self._ahead: MadeAhead[_Own] | None = None
+
+    def expect(self, nodes: Sequence[Node]) -> None:
+        """These will run, in this order. Rearranging a large weight takes longer than using it, and can start now."""
+
+        def orders() -> Iterator[tuple[int, int, Callable[[], _Own]]]:
+            for node in filter(lambda node: _PREPACKING.search(node.op), nodes):
+                if all(name in self._constants for name in filter(None, node.inputs[1:])):
+                    feeds, bound = self._split(
+                        node, [np.empty(0, np.float32), *map(self._constants.get, node.inputs[1:])]
+                    )
+                    if _size(bound) >= _LARGE_WEIGHT_BYTES:
+                        yield node.index, _size(bound), partial(self._open_own, node, feeds, bound)
+
+        if _CORES > 2:  # the target keeps a second one busy
+            self._ahead = MadeAhead(orders(), _AHEAD_BYTES)
 
     def run(self, node: Node, inputs: Sequence[Value]) -> list[Value]:
         """One value for each of the node's outputs, None for an omitted one."""
         check_output_size(node, inputs)
-        feeds: dict[str, Value] = {}
-        bound: dict[str, Array] = {}
-        for position, (name, value) in enumerate(zip(node.inputs, inputs, strict=True)):
-            if isinstance(value, np.ndarray) and name and self._stays_initializer(node, position, value):
-                bound[f"in{position}"] = value
-            elif name:
-                feeds[f"in{position}"] = value
+        feeds, bound = self._split(node, inputs)
         picks = self._widen and node.op == "Gather" and not node.domain  # a few rows of a table: widen just those
         if self._widen and not picks:
             feeds = {name: widened(value) for name, value in feeds.items()}
@@ -67,6 +92,17 @@ class Reference:
         outputs = [next(results) if name else None for name in node.outputs]
         return [widened(value) for value in outputs] if picks else outputs
 
+    def _split(self, node: Node, inputs: Sequence[Value]) -> tuple[dict[str, Value], dict[str, Array]]:
+        """What is fed, and what is bound into the session."""
+        feeds: dict[str, Value] = {}
+        bound: dict[str, Array] = {}
+        for position, (name, value) in enumerate(zip(node.inputs, inputs, strict=True)):
+            if isinstance(value, np.ndarray) and name and self._stays_initializer(node, position, value):
+                bound[f"in{position}"] = value
+            elif name:
+                feeds[f"in{position}"] = value
+        return feeds, bound
+
     def _stays_initializer(self, node: Node, position: int, value: Array) -> bool:
         if self._widen and value.dtype == np.float16 and node.op in ("MatMul", "Gemm"):
             return False  # no plain run computes this, so there is none to equal
@@ -74,43 +110,62 @@ class Reference:
         return bool(is_weight and _PREPACKING.search(node.op)) or is_exotic(value)
 
     def _runner(self, node: Node, feeds: dict[str, Value], bound: dict[str, Array]) -> _Runner:
-        large = any(getattr(value, "size", 0) >= THREADED_FROM_ELEMENTS for value in feeds.values())
-        key = node.signature, large, *((name, _type_key(value)) for name, value in feeds.items())
+        key = _key(node, feeds, bound)
         if bound:
-            return self._own_runner(node, (key, *map(id, bound.values())), feeds, bound, large)
+            return self._own_runner(node, key, feeds, bound)
         if (runner := self._shared.get(key)) is None:
-            runner = self._open(node, feeds, bound, large)
+            runner = self._open(node, feeds, bound)
             with self._lock:
                 self._shared[key] = runner
                 if len(self._shared) > _SHARED_SESSIONS:
                     self._shared.popitem(last=False)
         return runner
 
-    def _own_runner(
-        self, node: Node, key: object, feeds: dict[str, Value], bound: dict[str, Array], large: bool
-    ) -> _Runner:
-        if (known := self._own.get(node.index)) and known[0] == key:
-            return known[1]
-        weights = {name: widened(array) for name, array in bound.items()} if self._widen else bound
-        runner = self._open(node, feeds, weights, large)
+    def _own_runner(self, node: Node, key: object, feeds: dict[str, Value], bound: dict[str, Array]) -> _Runner:
+        if (known := self._own.get(node.index)) and known.key == key:
+            return known.runner
+        own = self._ahead.take(node.index) if self._ahead else None
+        if not own or own.key != key:
+            own = self._open_own(node, feeds, bound)
         constant = {id(self._constants.get(name)) for name in node.inputs}
         if all(id(value) in constant for value in bound.values()):  # only a constant's id is never used again
             with self._lock:
-                self._own[node.index] = key, runner, sum(value.nbytes for value in bound.values()) + (1 << 18)
-                sizes = [size for _, _, size in self._own.values()]
+                self._own[node.index] = own
+                sizes = [each.size for each in self._own.values()]
                 while sum(sizes[:-1]) > _OWN_SESSION_BYTES:  # however large the newest, it pushes out no other
                     del sizes[0]
                     self._own.popitem(last=False)
-        return runner
+        return own.runner
 
-    def _open(self, node: Node, feeds: dict[str, Value], bound: dict[str, Array], large: bool) -> _Runner:
+    def _open_own(self, node: Node, feeds: dict[str, Value], bound: dict[str, Array]) -> _Own:
+        weights = {name: widened(array) for name, array in bound.items()} if self._widen else bound
+        return _Own(_key(node, feeds, bound), self._open(node, feeds, weights), _size(bound) + (1 << 18))
+
+    def _open(self, node: Node, feeds: dict[str, Value], bound: dict[str, Array]) -> _Runner:
         piece = _alone(exact_node(node) if self._widen else node, feeds, bound, self._opsets)
         try:
-            return _onnxruntime(piece, feeds, threaded=large or bool(_THREADED.search(node.op) and not bound))
+            is_threaded = _is_large(feeds, bound) or bool(_THREADED.search(node.op) and not bound)
+            return _onnxruntime(piece, feeds, threaded=is_threaded)
         except Exception as error:
             if not onnx.defs.has(node.op, node.domain) or not _LACKS_KERNEL.search(str(error)):
                 raise
         return _onnx_evaluator(piece, feeds)
+
+
+def _key(node: Node, feeds: dict[str, Value], bound: dict[str, Array]) -> object:
+    """The same for two runs that one session can do."""
+    types = [(name, _type_key(value)) for name, value in feeds.items()]
+    return node.signature, _is_large(feeds, bound), *types, *map(id, bound.values())
+
+
+def _is_large(feeds: dict[str, Value], bound: dict[str, Array]) -> bool:
+    return any(getattr(value, "size", 0) >= THREADED_FROM_ELEMENTS for value in feeds.values()) or bool(
+        bound and _size(bound) >= _LARGE_WEIGHT_BYTES
+    )
+
+
+def _size(weights: dict[str, Array]) -> int:
+    return sum(array.nbytes for array in weights.values())
 
 
 def run_by_the_book(node: Node, inputs: Sequence[Value], opsets: Mapping[str, int]) -> list[Value] | None:
@@ -157,7 +212,7 @@ def _alone(node: Node, feeds: dict[str, Value], bound: dict[str, Array], opsets:
 
 def _onnxruntime(piece: Piece, feeds: dict[str, Value], *, threaded: bool) -> _Runner:
     options = session_options()
-    options.intra_op_num_threads = 0 if threaded else 1
+    options.intra_op_num_threads = min(_MOST_THREADS, _CORES) if threaded else 1
     try:
         session = open_session(package(*to_onnx_and_weights(piece, feeds)), options, ["CPUExecutionProvider"])
     except Exception as error:

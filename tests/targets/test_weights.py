@@ -158,6 +158,26 @@ def test_weights_read_the_same_after_they_were_unloaded(tmp_path):
         np.testing.assert_array_equal(loaded.constants["v"], normal(90, 70, seed=1))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sessions_opened_ahead_compute_the_same_and_stay_within_their_bytes(dtype, monkeypatch):
+    x, constants = normal(2, 80).astype(dtype), {f"w{n}": normal(80, 80, seed=n).astype(dtype) for n in range(6)}
+    loaded = load_model(
+        model([node("MatMul", f"x {name}", f"y{name}") for name in constants], {"x": x}, None, constants)
+    )
+    steps = list(zip(loaded.graph.nodes, loaded.constants.values(), strict=True))
+    expected = [Reference(loaded.opsets, loaded.constants).run(step, [x, weight]) for step, weight in steps]
+    opened, real = [], Reference._open_own
+    monkeypatch.setattr(Reference, "_open_own", lambda *given: opened.append(given[1]) or real(*given))
+    for name, value in {"_CORES": 8, "_LARGE_WEIGHT_BYTES": 0, "_AHEAD_BYTES": 2 * constants["w0"].nbytes}.items():
+        monkeypatch.setattr(reference, name, value)
+    cpu = Reference(loaded.opsets, loaded.constants)
+    cpu.expect(loaded.graph.nodes)
+    for position, (step, weight) in enumerate(steps):
+        assert set(opened) <= set(loaded.graph.nodes[: position + 2])
+        np.testing.assert_array_equal(cpu.run(step, [x, weight]), expected[position], strict=True)
+    assert len(opened) == (6 if dtype is np.float32 else 12)  # it foresees float32, and opens another if that was wrong
+
+
 def test_the_reference_shares_one_session_among_float16_products_and_widens_only_gathered_rows(monkeypatch):
     constants = {f"w{seed}": normal(8, 8, seed=seed).astype(np.float16) for seed in range(3)}
     nodes = [*(node("MatMul", f"x {name}", f"y{name}") for name in constants), node("Gather", "w0 i", "rows")]
