@@ -42,6 +42,22 @@ def plain(model, feeds, webgpu):
     (webgpu_session(model) if webgpu else ort.InferenceSession(model)).run(None, feeds)
 
 
+def plain_web(model, feeds):
+    """The same with onnxruntime-web as the second side, in the page that ortdiff serves."""
+    import onnxruntime as ort
+
+    from ortdiff.model.load import load_model
+    from ortdiff.model.piece import cut
+    from ortdiff.targets import open_target
+    from ortdiff.targets.base import TargetSettings
+
+    with open_target("web", TargetSettings()) as target:
+        ort.InferenceSession(model).run(None, feeds)
+        target.admit(loaded := load_model(model))
+        if error := target.run(cut(loaded, loaded.graph.nodes, loaded.graph.outputs, as_shipped=True), feeds).error:
+            sys.exit(error)
+
+
 def timed_twice(prepare):
     """The first inference includes preparing the model, as a user's does."""
     start = time.perf_counter()
@@ -91,6 +107,7 @@ JOBS = {
     "polygraphy-webgpu": lambda model, feeds: polygraphy(model, feeds, webgpu=True),
     "plain-cpu": lambda model, feeds: plain(model, feeds, webgpu=False),
     "plain-webgpu": lambda model, feeds: plain(model, feeds, webgpu=True),
+    "plain-web": plain_web,
     "provider": provider_inference,
     "kernels": kernel_inference,
     "api-loop": api_loop,

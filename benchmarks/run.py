@@ -29,7 +29,7 @@ GROUPS = {
     "inference": ("kernels", ("provider", None), THREE),
     "growth": ("{model} --target wgpu", (None, None), GROWING),
     "growth-cpu": ("{model} --target ort:cpu", (None, None), GROWING),
-    "web": ("{model} --target web", (None, None), ["minilm-16"]),
+    "web": ("{model} --target web", (None, "plain-web"), ["minilm-16"]),
     "against": ("{model} --target ort:cpu --against {int8} --require cosine>=0.9", (None, CPU[1]), ["minilm-128"]),
     "budget": (
         "{model} --target ort:cpu --against {int8} --require cosine>=0.9 --budget",
@@ -44,7 +44,7 @@ GROUPS = {
         (None, WEBGPU[1]),
         ["minilm-128"],
     ),
-    "bisect": ("bisect {model} --target web@1.20.1..1.27.0", (None, None), ["resnet-32"]),
+    "bisect": ("bisect {model} --target web@1.20.1..1.27.0", (None, "plain-web"), ["resnet-32"]),
     "repro": ("{model} --arithmetic low --repro {scratch}/repro", (None, None), ["kokoro-20"]),
     "html": ("{model} --target ort:cpu --html {scratch}/report.html", (None, None), ["piper-40", "chain-50000"]),
     "api": ("api-loop", (None, None), ["chain-40", "minilm-16"]),
@@ -55,7 +55,7 @@ GROUPS |= {
     "gpu-wgpu": ("{model} --target wgpu", WEBGPU, LARGE),
     "gpu-ort-webgpu": ("{model} --target ort-webgpu", WEBGPU, LARGE),
     "gpu-default": ("{model}", WEBGPU, LARGE),
-    "gpu-web": ("{model} --target web", WEBGPU, LARGE),
+    "gpu-web": ("{model} --target web", (WEBGPU[0], "plain-web"), LARGE),
     "gpu-large": ("{model}", (None, WEBGPU[1]), ["llama_4b-64"]),
 }
 

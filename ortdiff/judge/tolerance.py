@@ -51,9 +51,13 @@ class Tolerance:
         if not self.is_default or not is_float(reference):
             return True
         reference = reference.astype(np.promote_types(reference.dtype, np.float32), copy=False)
-        difference, typical = np.abs(from_half(actual) - reference), scale_of(reference).typical
-        if not (difference > self._default(actual) * OFFSET_SHARE * np.maximum(np.abs(reference), typical)).any():
+        least, typical = self._default(actual) * OFFSET_SHARE, scale_of(reference).typical
+        if not any(
+            (np.abs(from_half(first) - second) > least * np.maximum(np.abs(second), typical)).any()
+            for first, second in blocks(actual, reference)
+        ):
             return True
+        difference = np.abs(from_half(actual) - reference)
         return any(not (difference > self.radius(reference, actual, by_line)).any() for by_line in (False, True))
 
     def radius(self, reference: Array, like: Array | None = None, by_line: bool = True) -> Array:
