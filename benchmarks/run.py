@@ -4,6 +4,7 @@ python benchmarks/run.py [--repeat N] [--no-peers] [GLOB]...     GLOBs pick rows
 """
 
 import argparse
+import compileall
 import contextlib
 import subprocess
 import sys
@@ -104,6 +105,8 @@ def main():
     parser.add_argument("--repeat", type=int, default=1, help="report the median of this many runs")
     parser.add_argument("--no-peers", action="store_true")
     options = parser.parse_args()
+
+    compileall.compile_dir(Path(__file__).parents[1] / "ortdiff", quiet=1)  # as pip has done for the peers
 
     @cache  # several groups share a peer
     def median(job, paths):

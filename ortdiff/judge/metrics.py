@@ -37,8 +37,8 @@ def identical(first: Array, second: Array) -> bool:
         return bool(np.array_equal(first, second))
     if first.size <= 4096:
         return first.tobytes() == second.tobytes()
-    sample = slice(None, None, first.size // 251)
-    if first.flat[sample].tobytes() != second.flat[sample].tobytes():  # most that differ do so all over
+    first, second, step = first.reshape(-1), second.reshape(-1), first.size // 251
+    if first[::step].tobytes() != second[::step].tobytes():  # most that differ do so all over
         return False
     bits = f"u{first.itemsize}"
     return all(np.array_equal(a.view(bits), b.view(bits)) for a, b in blocks(first, second))

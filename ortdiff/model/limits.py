@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 import onnx
@@ -14,6 +15,7 @@ MAX_OUTPUT_ELEMENTS = 2**30
 
 _SIZED_BY_VALUES = {"ConstantOfShape", "Expand", "Tile", "Range", "Resize", "Upsample", "Pad", "OneHot", "AffineGrid"}
 _SIZED_BY_ATTRIBUTES = {"RandomNormal", "RandomUniform", "ConvTranspose"}
+_BROADCASTING = {"Add", "Sub", "Mul", "Div", "Pow", "Where"}
 _SMALL = 64  # elements of a tensor that may hold a shape
 
 
@@ -30,6 +32,8 @@ def check_output_size(node: Node, inputs: Sequence[Value]) -> None:
 
 
 def _rough_bound(node: Node, arrays: list[Array]) -> float:
+    if node.op in _BROADCASTING:
+        return math.prod(map(max, zip_longest(*(array.shape[::-1] for array in arrays), fillvalue=1)))
     bound: float = math.prod(array.size for array in arrays)
     if node.op == "Range" and arrays[2]:
         return abs(float((arrays[1].item() - arrays[0].item()) / arrays[2].item()))

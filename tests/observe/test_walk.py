@@ -106,6 +106,12 @@ def test_a_huge_shape_is_refused(grower):
         ortdiff.compare(model([grower], inputs, constants={"shape": np.int64([10**6, 10**6])}), inputs)
 
 
+def test_a_huge_broadcast_is_refused():
+    inputs = {"column": normal(10**5, 1), "row": normal(10**5)}
+    with pytest.raises(OrtdiffError, match="beyond the limit"):
+        ortdiff.compare(model([node("Add", "column row", "y")], inputs), inputs)
+
+
 def test_a_flip_that_changes_shapes_blames_no_later_node():
     inputs = {"x": np.float32([36])}
     nodes = [
