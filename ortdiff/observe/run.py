@@ -1,6 +1,6 @@
 """What one input set leaves behind once it has been observed, for the experiments that follow."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -62,9 +62,15 @@ class Run:
 
 def ship(shipments: Sequence[Shipment], target: Target, exposed: Sequence[str] = ()) -> list[Outputs | TargetFailed]:
     """The input sets in order on a fresh target, and on one session as long as they run the same nodes and weights."""
+    return list(ship_each(shipments, target, exposed))
+
+
+def ship_each(
+    shipments: Iterable[Shipment], target: Target, exposed: Sequence[str] = ()
+) -> Generator[Outputs | TargetFailed, None, None]:
+    """As `ship`, but each is run when its result is asked for."""
     target.reset()
-    results: list[Outputs | TargetFailed] = []
-    session, opened_for = None, None
+    session, opened_for, last = None, None, None
     try:
         for shipment in shipments:
             wanted = [*shipment.names.values(), *exposed]
@@ -72,23 +78,23 @@ def ship(shipments: Sequence[Shipment], target: Target, exposed: Sequence[str] =
                 if not target.capabilities.is_runtime:
                     values = run_on_target(shipment.model, target, shipment.nodes, shipment.feeds, wanted)
                 else:
-                    _refuse_exotic(shipment.feeds, target)
-                    piece = computing(shipment.model, shipment.nodes, wanted, as_shipped=True)
-                    key = [node.index for node in piece.nodes], piece.inputs, [*map(id, piece.constants.values())]
+                    if shipment is not last:  # the time of a repeat is the target's alone
+                        _refuse_exotic(shipment.feeds, target)
+                        last, piece = shipment, computing(shipment.model, shipment.nodes, wanted, as_shipped=True)
+                        key = [node.index for node in piece.nodes], piece.inputs, [*map(id, piece.constants.values())]
                     if session is None or key != opened_for:
                         if session:
                             session.close()
                         session, opened_for = target.open(piece), key
                     computed = succeeded(session.run(shipment.feeds), target).tensors if piece.wanted else {}
                     values = {**shipment.model.constants, **shipment.feeds, **computed}
-                results.append(shipment.renamed(values) | {name: values[name] for name in exposed})
+                yield shipment.renamed(values) | {name: values[name] for name in exposed}
             except TargetFailed as failure:
-                results.append(failure)
                 opened_for = None
+                yield failure
     finally:
         if session:
             session.close()
-    return results
 
 
 def refuse_exotic_outputs(standard: Standard, target: Target) -> None:

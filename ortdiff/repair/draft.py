@@ -10,6 +10,7 @@ import onnx_ir as ir
 from ortdiff.model.functions import instantiate
 from ortdiff.model.graph import Array, Graph, Model
 from ortdiff.model.load import load_model
+from ortdiff.model.skim import OWN_FILE
 from ortdiff.repair.schemas import infer, subgraphs
 
 _COMMON_OPSET = 17  # for a model that uses other domains only
@@ -211,7 +212,7 @@ class _Pairing:
     def _constant(value: ir.Value, array: Array) -> None:
         node = value.producer()
         stored = next(iter(node.attributes.values())).value if node else value.const_value
-        if isinstance(stored, ir.ExternalTensor):
+        if isinstance(stored, ir.ExternalTensor) and stored.location != OWN_FILE:
             value.meta[LOCATION] = str(stored.location)
         set_constant(value, array)
 

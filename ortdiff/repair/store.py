@@ -11,6 +11,8 @@ import onnx_ir as ir
 from ortdiff.errors import OrtdiffError
 from ortdiff.files import check_writable, replacing
 from ortdiff.model.graph import Model
+from ortdiff.model.mapping import map_file
+from ortdiff.model.skim import OWN_FILE, skimmed
 from ortdiff.repair.draft import LOCATION, OWN_NAME, Draft, is_weight
 
 _PAGE = 4096  # a runtime can map a tensor that starts on one
@@ -23,8 +25,9 @@ class Original:
 
     def __init__(self, path: Path, loaded: Model) -> None:
         self.path = path
-        proto = _read(path)
-        self._locations = list(dict.fromkeys(entry.value for entry in _location_entries(proto)))
+        proto = onnx.ModelProto.FromString(bytes(skimmed(map_file(path).data)))
+        locations = dict.fromkeys(entry.value for entry in _location_entries(proto))
+        self._locations = [location for location in locations if location != OWN_FILE]
         self.draft = Draft.of(proto, loaded)
 
     @property
@@ -50,9 +53,9 @@ class Original:
                 with (self.path.parent / location).open("rb") as source:
                     shutil.copyfileobj(source, stack.enter_context(replacing(path)))
             if not data_files:
-                file.write(self.path.read_bytes())
+                file.write(map_file(self.path).data)
                 return
-            proto = _read(self.path)
+            proto = onnx.load(self.path, format="protobuf", load_external_data=False)
             for entry in _location_entries(proto):
                 entry.value = data_files[entry.value].name
             file.write(proto.SerializeToString())
@@ -105,10 +108,6 @@ class Original:
                 ending = f".{number}.data" if number else ".data"
             names[location] = output.with_name(output.name + ending)
         return names
-
-
-def _read(path: Path) -> onnx.ModelProto:
-    return onnx.load(path, format="protobuf", load_external_data=False)
 
 
 def _location_entries(model: onnx.ModelProto) -> Iterator[onnx.StringStringEntryProto]:

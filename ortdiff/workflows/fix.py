@@ -69,6 +69,8 @@ def fix_and_report(
     model = load_model(hub.resolve(source))
     assert model.path
     inputs = api.read_inputs(model, options)
+    if progress:
+        progress("reading the model", 0, 0)
 
     # Imported here, so that bad input is refused without waiting for the runtimes.
     from ortdiff.repair.float16 import computes_in_float16
@@ -96,9 +98,10 @@ def fix_and_report(
             written = load_model(output)
             before = Side(_size(original.files), None, [])
             if not bench.main.refusals(model):
-                before = Side(before.bytes, bench.seconds(model), _outputs(loop.tried([])))
-            trial = bench.trial(written)
-            after = Side(_size(original.files_for(output)), bench.seconds(written), _outputs(trial))
+                trial, seconds = bench.timed_trial(model)
+                before = Side(before.bytes, seconds, _outputs(trial))
+            trial, seconds = bench.timed_trial(written)
+            after = Side(_size(original.files_for(output)), seconds, _outputs(trial))
             comparison = _with_conversion(comparison, trial) if to else comparison
         else:
             original.copy_to(output)

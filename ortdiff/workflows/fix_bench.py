@@ -3,9 +3,10 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, islice, repeat
 
 from ortdiff.errors import OrtdiffError, TargetFailed
 from ortdiff.findings import DEFECTS
@@ -13,9 +14,8 @@ from ortdiff.judge.outputs import Assessment, Standard
 from ortdiff.judge.wgsl import FLOAT16
 from ortdiff.model.graph import Model, Value
 from ortdiff.model.slicing import with_overrides, without
-from ortdiff.observe.execute import computing, succeeded
 from ortdiff.observe.lockstep import walk
-from ortdiff.observe.run import Run, Shipment, ship
+from ortdiff.observe.run import Outputs, Run, Shipment, ship, ship_each
 from ortdiff.results import Comparison, TargetReport
 from ortdiff.search.harm import is_discarded
 from ortdiff.search.summary import conclude
@@ -73,6 +73,7 @@ class Bench:
 
     @cached_property
     def originals(self) -> list[Run]:
+        self.tell("running the original")
         job = replace(self.job, progress=None)
         with open_target("ort:cpu", TargetSettings()) as cpu:
             return [walk(with_overrides(job.model, feeds), cpu, feeds, job.requests) for feeds in job.input_sets]
@@ -103,9 +104,26 @@ class Bench:
 
     def trial(self, model: Model, target: Target | None = None) -> Trial:
         self.tell("trying a repair")
-        shipped = ship([self.shipment(model, number) for number in range(len(self.originals))], target or self.main)
-        pairs = zip(self._standards, shipped, strict=True)
-        return Trial([None if isinstance(got, TargetFailed) else standard.assess(got) for standard, got in pairs])
+        return self._assessed(ship(self._shipments(model), target or self.main))
+
+    def timed_trial(self, model: Model) -> tuple[Trial, float | None]:
+        """With the first set's best time on that session. Our own kernels are not what ships, and are not timed."""
+        if not self.main.capabilities.is_runtime:
+            return self.trial(model), None
+        self.tell("timing")
+        shipments, times = self._shipments(model), list[float]()
+        with closing(ship_each(chain(shipments, repeat(shipments[0])), self.main)) as results:
+
+            def timed() -> Outputs | TargetFailed:
+                started = time.perf_counter()
+                result = next(results)
+                times.append(math.inf if isinstance(result, TargetFailed) else time.perf_counter() - started)
+                return result
+
+            shipped = [timed(), *islice(results, len(shipments) - 1)]
+            while times[0] <= _SLOW_SECONDS and len(times) <= _TIMED_RUNS and sum(times[1:]) < _TIMED_SECONDS:
+                timed()
+        return self._assessed(shipped), min(times) if times[0] < math.inf else None
 
     def shipment(self, model: Model, input_set: int) -> Shipment:
         """With the original's draws in place of its random nodes."""
@@ -114,23 +132,12 @@ class Bench:
         names = {name: name for name in model.graph.outputs}
         return Shipment(with_overrides(model, feeds), without(model.graph.nodes, drawn), feeds, names)
 
-    def seconds(self, model: Model) -> float | None:
-        """Of the best run on one session. Our own kernels are not what ships, and are not timed."""
-        if not self.main.capabilities.is_runtime:
-            return None
-        self.tell("timing")
-        self.main.reset()
-        shipment = self.shipment(model, 0)
-        times: list[float] = []
-        piece = computing(shipment.model, shipment.nodes, model.graph.outputs, as_shipped=True)
-        with suppress(TargetFailed), self.main.open(piece) as session:
-            while len(times) <= _TIMED_RUNS and sum(times[1:]) < _TIMED_SECONDS:
-                started = time.perf_counter()
-                succeeded(session.run(shipment.feeds), self.main)
-                times.append(time.perf_counter() - started)
-                if times[0] > _SLOW_SECONDS:
-                    break
-        return min(times, default=None)
+    def _shipments(self, model: Model) -> list[Shipment]:
+        return [self.shipment(model, number) for number in range(len(self.originals))]
+
+    def _assessed(self, shipped: Sequence[Outputs | TargetFailed]) -> Trial:
+        pairs = zip(self._standards, shipped, strict=True)
+        return Trial([None if isinstance(got, TargetFailed) else standard.assess(got) for standard, got in pairs])
 
     @cached_property
     def _standards(self) -> list[Standard]:

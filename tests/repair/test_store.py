@@ -6,6 +6,7 @@ import pytest
 from onnx import helper
 
 from ortdiff.errors import OrtdiffError
+from ortdiff.model import skim
 from ortdiff.model.load import load_model
 from ortdiff.repair.catalogue import rewritten
 from ortdiff.repair.draft import Draft
@@ -39,6 +40,23 @@ def test_an_unchanged_draft_is_the_same_model(tmp_path):
     original = opened(small(), tmp_path / "model.onnx")
     original.save(original.draft, tmp_path / "out.onnx")
     assert onnx.load(tmp_path / "out.onnx") == small()
+
+
+def test_weights_that_were_left_in_the_file_are_written_as_if_they_had_been_read(tmp_path, monkeypatch):
+    proto = small()
+    proto.graph.node.insert(0, node("Constant", "", "k", value=onnx.numpy_helper.from_array(normal(80, seed=2))))
+    proto.graph.node.append(node("Add", "y k", "z"))
+    proto.graph.output[0].name = "z"
+    read = opened(proto, tmp_path / "model.onnx")
+    monkeypatch.setattr(skim, "SKIMMED_FROM_BYTES", 0)
+    monkeypatch.setattr(skim, "MAPPED_FROM_BYTES", 16)
+    left = Original(read.path, load_model(read.path))
+    read.save(read.draft, tmp_path / "read.onnx")
+    left.save(left.draft, tmp_path / "left.onnx")
+    left.copy_to(tmp_path / "copy.onnx")
+    assert (tmp_path / "left.onnx").read_bytes() == (tmp_path / "read.onnx").read_bytes()
+    assert (tmp_path / "copy.onnx").read_bytes() == read.path.read_bytes()
+    assert len(list(tmp_path.iterdir())) == 4
 
 
 def test_nodes_go_by_the_names_that_ortdiff_reports():
