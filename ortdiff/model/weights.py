@@ -38,17 +38,20 @@ class WeightReader:
         return dense
 
     def read_constant(self, node: onnx.NodeProto) -> Array:
-        if len(node.attribute) != 1:
-            raise OrtdiffError(f"Constant node {node.name!r} must have exactly one value")
+        if len(node.attribute) != 1 or len(node.output) != 1:
+            raise OrtdiffError(f"Constant node {node.name!r} must have exactly one value and one output")
         attribute = node.attribute[0]
         if attribute.name == "value":
             return self.read(attribute.t)
         if attribute.name == "sparse_value":
             return self.read_sparse(attribute.sparse_tensor)
-        value = onnx.helper.get_attribute_value(attribute)
-        if "string" in attribute.name:
-            return np.asarray(np.char.decode(value, "utf-8")).astype(object)
-        return np.array(value, np.float32 if "float" in attribute.name else np.int64)
+        try:
+            value = onnx.helper.get_attribute_value(attribute)
+            if "string" in attribute.name:
+                return np.asarray(np.char.decode(value, "utf-8")).astype(object)
+            return np.array(value, np.float32 if "float" in attribute.name else np.int64)
+        except (ValueError, TypeError) as error:
+            raise OrtdiffError(f"Constant node {node.name!r} is damaged: it holds no {attribute.name!r}") from error
 
     def _external(self, tensor: onnx.TensorProto) -> Array:
         info = ExternalDataInfo(tensor)

@@ -86,6 +86,19 @@ def test_a_damaged_file_is_refused_or_read_as_it_would_be_unskimmed(tmp_path_fac
     assert skimmed == read()
 
 
+@pytest.mark.parametrize(
+    "constant",
+    [
+        node("Constant", "", "k", valve=onnx.numpy_helper.from_array(normal(2))),
+        node("Constant", "", "k", value_ints="text"),
+        node("Constant", "", "", name="k", value_int=1),
+    ],
+)
+def test_a_damaged_constant_is_refused_by_name(constant):
+    with pytest.raises(OrtdiffError, match="Constant node 'k'"):
+        load_model(model([constant, node("Neg", "x", "y")], FEEDS))
+
+
 def test_a_tensor_with_too_few_bytes_does_not_borrow_its_neighbours(tmp_path):
     proto = products()
     proto.graph.initializer[0].raw_data = proto.graph.initializer[0].raw_data[:-8]
