@@ -70,12 +70,13 @@ class Child:
         self._log.truncate()
         return text
 
-    def close(self) -> None:
-        """It does not wait: a GPU's driver can take seconds to clear up after a process."""
+    def abandon(self) -> None:
+        """As `close`, without waiting: a GPU's driver can take seconds to clear up after a process."""
         self.process.kill()
-        in_background(self._bury)
+        in_background(self.close)
 
-    def _bury(self) -> None:
+    def close(self) -> None:
+        self.process.kill()
         self.process.wait()
         for stream in (self.process.stdin, self.process.stdout, self._log):
             assert stream

@@ -69,7 +69,8 @@ class IsolatedTarget(RuntimeTarget):
             return self._connect()
         finally:
             while self._others:
-                self._others.pop().close()
+                other = self._others.pop()
+                (other.close if self._closed else other.abandon)()
 
     def _spawn(self, module: str) -> Child:
         with self._spawning:

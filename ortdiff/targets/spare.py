@@ -35,7 +35,8 @@ def keep(key: object, child: Child) -> None:
     expiry = threading.Timer(IDLE_SECONDS, dismiss)
     expiry.daemon = True
     with _lock:
-        dismiss()
+        if earlier := _pop():
+            earlier.child.abandon()
         _spare = _Spare(key, child, in_background(lambda: child.call("forget")), expiry)
         expiry.start()
 
