@@ -108,7 +108,8 @@ def test_an_idle_child_that_may_not_do_is_replaced(started, change, monkeypatch)
         survivors([first])
     with start("ort-webgpu", provider_options={"preferredLayout": "NCHW"} if change == "options" else {}) as target:
         assert_works(target)
-    assert len(started()) == 1 and first not in started()
+    assert not survivors([first])  # it was killed, and not waited for
+    assert len(started()) == 1
 
 
 def test_an_idle_child_ends_by_itself(started, monkeypatch):
