@@ -63,18 +63,8 @@ class Reference:
 
     def expect(self, nodes: Sequence[Node]) -> None:
         """These will run, in this order. Rearranging a large weight takes longer than using it, and can start now."""
-
-        def orders() -> Iterator[tuple[int, int, Callable[[], _Own]]]:
-            for node in filter(lambda node: _PREPACKING.search(node.op), nodes):
-                if all(name in self._constants for name in filter(None, node.inputs[1:])):
-                    feeds, bound = self._split(
-                        node, [np.empty(0, np.float32), *map(self._constants.get, node.inputs[1:])]
-                    )
-                    if _size(bound) >= _LARGE_WEIGHT_BYTES:
-                        yield node.index, _size(bound), partial(self._open_own, node, feeds, bound)
-
         if _CORES > 2:  # the target keeps a second one busy
-            self._ahead = MadeAhead(orders(), _AHEAD_BYTES)
+            self._ahead = MadeAhead(self._orders(nodes), _AHEAD_BYTES)
 
     def run(self, node: Node, inputs: Sequence[Value]) -> list[Value]:
         """One value for each of the node's outputs, None for an omitted one."""
@@ -91,6 +81,17 @@ class Reference:
             raise CannotRun(f"the CPU cannot run node {node.name!r} ({node.op}): {error}") from error
         outputs = [next(results) if name else None for name in node.outputs]
         return [widened(value) for value in outputs] if picks else outputs
+
+    def _orders(self, nodes: Sequence[Node]) -> Iterator[tuple[int, int, Callable[[], _Own]]]:
+        """For the nodes that multiply one float32 input by large weights, and have no session yet."""
+        for node in nodes:
+            if node.index in self._own or not _PREPACKING.search(node.op):
+                continue
+            weights = node.inputs[1:]
+            if all(name in self._constants for name in filter(None, weights)):
+                feeds, bound = self._split(node, [np.empty(0, np.float32), *map(self._constants.get, weights)])
+                if (size := _size(bound)) >= _LARGE_WEIGHT_BYTES:
+                    yield node.index, size, partial(self._open_own, node, feeds, bound)
 
     def _split(self, node: Node, inputs: Sequence[Value]) -> tuple[dict[str, Value], dict[str, Array]]:
         """What is fed, and what is bound into the session."""
@@ -159,9 +160,8 @@ def _key(node: Node, feeds: dict[str, Value], bound: dict[str, Array]) -> object
 
 
 def _is_large(feeds: dict[str, Value], bound: dict[str, Array]) -> bool:
-    return any(getattr(value, "size", 0) >= THREADED_FROM_ELEMENTS for value in feeds.values()) or bool(
-        bound and _size(bound) >= _LARGE_WEIGHT_BYTES
-    )
+    has_large_feed = any(getattr(value, "size", 0) >= THREADED_FROM_ELEMENTS for value in feeds.values())
+    return has_large_feed or _size(bound) >= _LARGE_WEIGHT_BYTES
 
 
 def _size(weights: dict[str, Array]) -> int:

@@ -189,6 +189,7 @@ def test_sessions_opened_ahead_compute_the_same_and_stay_within_their_bytes(dtyp
         assert set(opened) <= set(loaded.graph.nodes[: position + 2])
         np.testing.assert_array_equal(cpu.run(step, [x, weight]), expected[position], strict=True)
     assert len(opened) == (6 if dtype is np.float32 else 12)  # it foresees float32, and opens another if that was wrong
+    assert not list(cpu._orders(loaded.graph.nodes))  # a second pass opens none of them again
 
 
 def test_the_reference_shares_one_session_among_float16_products_and_widens_only_gathered_rows(monkeypatch):
