@@ -28,19 +28,20 @@ def command(model: str, given: dict[str, Any], config: "ConfigSource") -> int:
     Options marked ... may be repeated. Several of --target or --against give one table.
     """
     from ortdiff.cli.console import progress_bar, show_report
-    from ortdiff.gate.config import resolve_runs
     from ortdiff.report import matrix_screen, terminal
     from ortdiff.workflows.api import run_and_report
+    from ortdiff.workflows.resolve import resolve_models
 
-    options, *others = resolve_runs(given, config)
+    [resolved] = resolve_models(model, given, config)
+    options, *others = resolved.runs
     if others:
         from ortdiff.workflows.matrix import run_matrix
 
         with progress_bar() as progress:
-            matrix = run_matrix(model, [options, *others], progress)
+            matrix = run_matrix(resolved.model, [options, *others], progress)
         show_report(matrix_screen.render, matrix, options)
         return 0 if matrix.passed else 1 if matrix.failed else 2
     with progress_bar() as progress:
-        report = run_and_report(model, options, progress, suggested(model, given, config))
+        report = run_and_report(resolved.model, options, progress, suggested(model, given, config))
     show_report(terminal.render, report, options)
     return 0 if report.passed else 1

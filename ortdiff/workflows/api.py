@@ -12,7 +12,7 @@ import numpy as np
 from ortdiff import files
 from ortdiff.errors import CannotRun, OrtdiffError
 from ortdiff.gate.baseline import Baselines, read_baselines
-from ortdiff.gate.config import ConfigSource, resolve_runs
+from ortdiff.gate.config import ConfigSource
 from ortdiff.gate.decide import Gated, apply_gate
 from ortdiff.gate.options import Options
 from ortdiff.model import hub
@@ -26,6 +26,7 @@ from ortdiff.report.data import FindingReport, Report
 from ortdiff.report.matrix import Matrix
 from ortdiff.results import Comparison, Progress
 from ortdiff.text import closest, name_matches
+from ortdiff.workflows.resolve import resolve_models
 
 DATA_SUFFIXES = {".onnx", ".onnx_data", ".npy", ".npz", ".pb"}
 
@@ -67,7 +68,8 @@ def compare(
 
     With a list for `target` or `against`, the result is a `Matrix` of each model of `against` on each target.
     """
-    runs = resolve_runs({**options, "inputs": inputs, "target": target, "against": against}, config)
+    [resolved] = resolve_models(model, {**options, "inputs": inputs, "target": target, "against": against}, config)
+    model, runs = resolved.model, resolved.runs
     if len(runs) == 1 and not any(isinstance(value, list | tuple) for value in (target, against)):
         return run_and_report(model, runs[0], nodes_only(progress))
     from ortdiff.workflows.matrix import run_matrix
