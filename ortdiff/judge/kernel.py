@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from ortdiff.evidence import Elements, Loss, WrongForm, WrongValues
-from ortdiff.judge import boundaries, losses, ops, resize, steps
+from ortdiff.judge import boundaries, division, losses, ops, resize, steps
 from ortdiff.judge.allowance import check, is_plain_rounding
 from ortdiff.judge.compare import tensors_in, wrong_form
 from ortdiff.judge.formulas import FORMULAS
 from ortdiff.judge.freedom import free_elements
+from ortdiff.judge.inexact_cpu import far_apart, inexact_cpu
 from ortdiff.judge.metrics import differences, identical, largest_finite, local_error
 from ortdiff.judge.observation import Charge, Cpu, Observation, Ruling, charge, operands, where
 from ortdiff.judge.scale import scale_of
@@ -21,8 +22,6 @@ from ortdiff.judge.trail import Trail
 from ortdiff.judge.wgsl import FLOAT16, FLOAT32, Precision, is_float, precision_of
 from ortdiff.model.graph import Array, Node
 
-# Times the base allowance. That is 5e-4 in float32, half the default tolerance: a fault that matters could be as small.
-INCONCLUSIVE_FROM = 64
 _SINE_ERROR = {"float32": 2**-11, "float16": 2**-7, "bfloat16": 2**-7}
 
 
@@ -30,9 +29,11 @@ def judge_kernel(observation: Observation, trail: Trail, cpu: Cpu) -> Ruling:
     kernel = _Kernel(observation, cpu)
     is_after_nan = observation.history.error_in == math.inf  # which a look ahead could not know
     ruling = observation.first_look if observation.first_look and not is_after_nan else kernel.look()
-    if not ruling.fault:
-        return replace(ruling, charges=ruling.charges[:1])
-    verdict = kernel.second_thoughts(ruling.fault, trail)
+    verdict = kernel.second_thoughts(ruling.fault, trail) if ruling.fault else next(iter(ruling.charges), None)
+    may_be_far_apart = ruling.fault or ruling.inconclusive or observation.history.feeds_divisor
+    is_permitted = verdict is None or verdict.finding.rule == "amplifier/inexact-sines"
+    if is_permitted and may_be_far_apart and (inexact := kernel.inexact_cpu()):
+        return replace(ruling, charges=[inexact], inconclusive=False, trusts_book=True)
     is_cpu_off = verdict is not None and verdict.finding.kind == "reference"
     return replace(ruling, charges=[verdict] if verdict else [], trusts_target=is_cpu_off)
 
@@ -92,13 +93,17 @@ class _Kernel:
             return None
         if cpu.dtype.kind in "OSU":
             return misshapen([node], name, WrongForm("strings", "", ""))
-        is_half, overflow = precision is FLOAT16 and is_float(actual), None
+        is_half, unfit = precision is FLOAT16 and is_float(actual), None
         if is_half and self._seen.coarseness.other_weights:
             cpu = losses.with_clamped_masks(cpu, actual)
         largest, share = local_error(actual, cpu)
         self._errors[name] = max(self._errors.get(name, 0.0), share if share == share else math.inf)
         if is_half and not largest < 64 and (lost := losses.overflowed(actual, cpu)).any():  # two ULP, up there
-            overflow, actual = losses.overflow([node], name, cpu, lost), np.where(lost, cpu, actual)
+            unfit, actual = losses.overflow([node], name, cpu, lost), np.where(lost, cpu, actual)
+            largest, share = local_error(actual, cpu)
+        if is_half and (off := division.unbounded(node, self._inputs, actual, cpu, self._cpu.evaluate)) is not None:
+            unfit = unfit or division.lost_quotient(node, self._inputs, actual, cpu, off, self._cpu.evaluate)
+            actual = np.where(off, cpu, actual)
             largest, share = local_error(actual, cpu)
         if largest != largest and self._seen.history.error_in == math.inf:  # WGSL may make anything of a stray NaN
             actual = np.where(np.isnan(differences(actual, cpu)), cpu, actual)
@@ -110,8 +115,8 @@ class _Kernel:
             if found.wrong is not None:
                 return wrong_values([node], name, actual, cpu, found)
             self._inconclusive |= is_float(cpu) and _could_hide_a_fault(actual, cpu, share, precision)
-        if overflow or not is_half:
-            return overflow
+        if unfit or not is_half:
+            return unfit
         return losses.loss(node, name, actual, cpu, (largest, share), found)
 
     def second_thoughts(self, suspected: Charge, trail: Trail) -> Charge | None:
@@ -142,6 +147,12 @@ class _Kernel:
             return None if self._agrees(inputs, replayed, book) else cpu_is_off
         return suspected
 
+    def inexact_cpu(self) -> Charge | None:
+        node, actual, replayed = self._node, self._actual[0], self._replayed[0]
+        if actual.dtype != np.float32 or self._precision(actual) is not FLOAT32 or actual is replayed:
+            return None
+        return inexact_cpu(node, self._inputs, actual, replayed, self._cpu, self._seen.history.feeds_divisor)
+
     def _flushing(self, suspected: Charge) -> Charge | None:
         finding = suspected.finding
         assert isinstance(finding.evidence, WrongValues) and finding.tensor
@@ -160,8 +171,10 @@ class _Kernel:
         for position, (got, wanted) in enumerate(zip(actual, other, strict=True)):
             if node.outputs[position] not in self._seen.seen:
                 continue
-            if got.shape != wanted.shape or got.dtype.kind in "OSU" or not got.size:
+            if got.shape != wanted.shape or got.dtype.kind in "OSU":
                 return False
+            if not got.size:
+                continue
             wanted = np.asarray(wanted, np.promote_types(got.dtype, np.float32) if is_float(got) else got.dtype)
             precision = self._precision(got)
             if is_plain_rounding(node, got, wanted, local_error(got, wanted)[0], precision):
@@ -180,10 +193,8 @@ class _Kernel:
 
 
 def _could_hide_a_fault(actual: Array, cpu: Array, share: float, precision: Precision) -> bool:
-    base = precision.base_ulps * precision.eps
-    if precision is not FLOAT32 or share <= base:  # float16's large errors are findings of their own
-        return False
-    return bool(np.any(differences(actual, cpu) > INCONCLUSIVE_FROM * base * _size(cpu)))
+    """float16's large errors are findings of their own."""
+    return precision is FLOAT32 and share > FLOAT32.base_ulps * FLOAT32.eps and bool(far_apart(actual, cpu).any())
 
 
 def _unsorted(node: Node, data: Array, actual: Sequence[Array], replayed: Sequence[Array]) -> Charge | None:

@@ -95,6 +95,7 @@ class Ruling:
     inconclusive: bool = False  # a large error, which the node's conditioning happens to excuse
     free: Mapping[str, Array] = field(default_factory=dict)  # elements in which the target is as right as the CPU
     trusts_target: bool = False  # the reference should go on with the target's kernel
+    trusts_book: bool = False  # or with the result by the book
 
     @property
     def fault(self) -> Charge | None:

@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ortdiff.judge.allowance import check
+from ortdiff.judge.wgsl import FLOAT16
 from tests.judge.calibration import DATA, ORDERS, SUMS, Sum, Trial, add_up, data, one_too_large
 
 TYPES = [np.float32, np.float16]
@@ -35,10 +37,10 @@ def test_at_65536_terms_a_stall_is_no_fault_and_zeros_are(op, kind):
     case = Sum(op, 65536, kind, HALF, rows=2)
     assert not case.trial.is_fault(case.computed("sequential"))
     assert not case.trial.is_fault(case.computed("lanes", 64))
-    if op == "Softmax" or (op, kind) in [("ReduceMean", "zero-mean"), ("ReduceMean", "outlier")]:
-        assert case.trial.rules(case.trial.exact * 0)  # these results are so small that they may be flushed
-    else:
+    if op == "MatMul":
         assert case.trial.is_fault(case.trial.exact * 0)
+    else:
+        assert case.trial.rules(case.trial.exact * 0)  # the reciprocal of so large a sum or count may be flushed
 
 
 @pytest.mark.parametrize("op", SUMS)
@@ -97,6 +99,33 @@ def test_a_lossy_sum_is_a_precision_finding_with_its_numbers():
     )
     assert Trial("ReduceMean", np.full(1024, 100, HALF)).rules(np.inf) == ["precision/sum-overflow"]
     assert Trial("ReduceMean", np.full(512, 100, HALF)).rules(np.inf) == ["fault/not-finite"]
+
+
+@pytest.mark.parametrize(("ulps", "is_fault"), [(3, False), (4, True)])
+def test_what_follows_a_float16_sum_may_cost_a_division_and_a_rounding(ulps, is_fault):
+    """Every order gives this sum exactly, and a ULP of its mean is eps."""
+    trial = Trial("ReduceMean", HALF([[3, 0, 0]] * 64), np.int64([1]))
+    inputs, result = list(trial.inputs.values()), HALF(trial.exact * (1 + ulps * FLOAT16.eps))
+    found = check(trial.node, inputs, 0, result, trial.exact, FLOAT16, trial.cpu.evaluate)
+    assert (found.wrong is not None) == is_fault
+
+
+@pytest.mark.parametrize("result", [0, np.inf, np.nan, 700])
+@pytest.mark.parametrize(
+    ("divisor", "rule"),
+    [(2**-14 - 2**-24, "precision/divisor"), (2**-14, "fault"), (2**14, "fault"), (2**14 + 16, "precision/divisor")],
+)
+def test_wgsl_bounds_a_float16_division_only_for_divisors_from_6e_5_to_16384(divisor, rule, result):
+    trial = Trial("Div", HALF([2, 3 * divisor]), HALF([1, divisor]))
+    assert [found.startswith(rule) for found in trial.rules([2, result])] == [True]
+    assert trial.is_fault([2.5, result])  # the other elements are still judged
+
+
+@pytest.mark.parametrize(("count", "rule"), [(2**14, "fault/wrong-values"), (2**14 + 16, "precision/divisor")])
+def test_a_float16_mean_may_be_zero_only_if_its_count_is_such_a_divisor(count, rule):
+    trial = Trial("GlobalAveragePool", np.tile(HALF([0.25, 0]), count // 2).reshape(1, 1, -1))
+    assert trial.rules(0) == [rule]
+    assert trial.is_fault(1)
 
 
 def _erf(x):

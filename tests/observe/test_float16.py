@@ -162,3 +162,11 @@ def test_the_cache_slots_of_padding_may_hold_anything(slot, is_padding, monkeypa
         "total": np.int32(4),
     }
     assert ortdiff.compare(*case(attention, x=normal(2, 4, 32), **constants), "wgpu").passed == is_padding
+
+
+@pytest.mark.parametrize(("divisor", "is_hazard"), [(3e-5, True), (7e-5, False), (16000, False), (20000, True)])
+def test_a_divisor_for_which_wgsl_has_no_bound_is_a_hazard(divisor, is_hazard):
+    quotient = case(node("Div", "x d", "y"), x=HALF([1, divisor]), d=HALF([1, divisor]))
+    report = compare_tampered(*quotient, {"y": np.ones_like})
+    assert report.passed
+    assert rules(report) == ({"hazard/divisor"} if is_hazard else set())

@@ -7,6 +7,8 @@ from ortdiff.text import figure
 
 def wrong_values(rule: str, seen: facts.WrongValues) -> str:
     got, expected = number(seen.got), number(seen.expected)
+    if rule == "reference/inexact":
+        return f"the CPU gives {got} where the exact result is {expected}, which later nodes are compared with"
     if rule == "fault/not-finite":
         return f"{got} where the CPU has {expected}, in {how_many(seen.where)}"
     text = f"wrong values in {how_many(seen.where)}\nworst: {got}, expected {expected} from the same inputs"
