@@ -47,6 +47,12 @@ def loss(rule: str, seen: facts.Loss) -> str:
                 f"an input of {figure(seen.peak)} is below 6.1e-5, which a GPU may take for zero "
                 f"in float16: the result, {expected}, would become {got}"
             )
+        case "precision/divisor" | "hazard/divisor":
+            outcome = "it gets" if rule.startswith("precision") else "a GPU may get"
+            return (
+                f"it divides by {figure(seen.peak)}, and WGSL's float16 division holds only from 6.1e-5 to 16,384: "
+                f"{outcome} {got} in place of {expected}"
+            )
         case "hazard/one-pass-variance":
             return (
                 f"the mean, {figure(seen.peak)}, dwarfs the spread: a variance "
