@@ -15,7 +15,7 @@ import numpy as np
 from ortdiff.errors import CannotRun
 from ortdiff.evidence import TargetError
 from ortdiff.judge.compare import as_one_tensor, error_between, tensors_in
-from ortdiff.judge.observation import Observation, Ruling, charge
+from ortdiff.judge.observation import Observation, Ruling, charge, operands
 from ortdiff.model import control
 from ortdiff.model.graph import Graph, Model, Node, Value, free_names
 from ortdiff.model.piece import is_constant
@@ -184,8 +184,8 @@ class _Walk:
             tensors = [sides.measure(node, name) for name in node.writes]
         healing = self._to_heal(observation, ruling, tensors)
         sides.ledger.record(observation, ruling, tensors, iteration, bool(healing))
-        if ruling.trusts_target:
-            self._correct_reference(node)
+        if ruling.trusts_target or ruling.trusts_book:
+            self._correct_reference(node, ruling.trusts_book)
         elif healing:
             self._drop_slice()
             if any(self._actual.get(name) is None for name in node.writes):  # run it to learn the outputs' types
@@ -218,12 +218,15 @@ class _Walk:
         actual, healed = as_one_tensor(self._actual[name]), as_one_tensor(self._like_target(name))
         return actual.dtype.kind != "f" or not np.array_equal(np.isfinite(actual), np.isfinite(healed))
 
-    def _correct_reference(self, node: Node) -> None:
+    def _correct_reference(self, node: Node, by_the_book: bool) -> None:
         self._settle()
-        given = dict(zip(node.inputs, self._expected_inputs(node), strict=True))
-        self._expected.update(
-            (name, widened(value)) for name, value in self._slicer.attempt([node], given).tensors.items()
-        )
+        if by_the_book:
+            exact = self._sides.cpu.by_the_book(node, operands(node.inputs, self._expected))
+            corrected: dict[str, Value] = {node.outputs[0]: exact[0].astype(np.float32)} if exact else {}
+        else:
+            given = dict(zip(node.inputs, self._expected_inputs(node), strict=True))
+            corrected = self._slicer.attempt([node], given).tensors
+        self._expected.update((name, widened(value)) for name, value in corrected.items())
         self._sides.is_corrected = True
         self._ahead.clear()
         for name in node.writes:
