@@ -187,6 +187,7 @@ class Spoiled:
     miss: Miss | None = None
     follows_from: tuple[str, ...] = ()  # the kinds of the findings that were measured to cause it
     share: float | None = None  # of the error that goes when the nodes named are exact
+    part: str = ""  # the index of the part that fails, if the output has several
     bypasses_waivers: bool = False  # it stays when the waived nodes give the reference's values
 
 

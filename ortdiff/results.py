@@ -9,6 +9,8 @@ from ortdiff.findings import Finding, Placement, Verdict
 
 FORMAT = 1  # of the JSON report: fields may be added, never renamed or removed
 
+Holds = Literal["values", "logits", "probabilities", "log-probabilities", "scores", "audio", "classes", "whole-numbers"]
+
 Progress = Callable[[str, int, int], object]  # what is being done, how much of it is, and of how much; 0 if unknown
 
 
@@ -39,14 +41,39 @@ class Measures:
     spectral_db: float | None = None
 
 
+@dataclass(frozen=True)
+class PartReport:
+    """A part of an output that has a scale or a kind of its own, such as the scores beside a detector's boxes."""
+
+    index: str  # "[:, 4:84]"
+    holds: Holds
+    measures: Measures
+    distance: float | None
+
+
+@dataclass(frozen=True)
+class UserMeasureReport:
+    """A function of `--measure`, over the input sets. None where it could not be computed."""
+
+    name: str
+    worst: float | None
+    mean: float | None
+    sets: int = 1
+
+
 @dataclass
 class OutputReport(TensorReport):
-    """A graph output as shipped, without the positions of padding."""
+    """A graph output as shipped, without the positions of padding, against a reference that follows its ties."""
 
-    measures: Measures = field(default_factory=Measures)
+    measures: Measures = field(default_factory=Measures)  # of an output with parts, each is the worst part's
     distance: float | None = None  # the relative error in the L2 norm; None for a stray NaN or another shape
     floor: float | None = None  # the same, of the reference under float32 rounding noise, where that was measured
     is_cache: bool = False
+    holds: Holds = "values"
+    parts: list[PartReport] = field(default_factory=list)
+    ties: int = 0  # the decisions on the way to it, or in it, that rounding made differently
+    is_empty: bool = False  # on both sides, in every input set
+    user_measures: list[UserMeasureReport] = field(default_factory=list)  # those that read it
 
 
 def severity(tensor: TensorReport) -> float:

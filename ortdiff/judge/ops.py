@@ -25,6 +25,17 @@ PRODUCTS = _ops("MatMul FusedMatMul Gemm MatMulNBits Conv ConvTranspose Einsum F
 PERIODIC = _ops("Sin Cos Tan")
 AVERAGING = _ops("ReduceMean Mean AveragePool GlobalAveragePool")
 RESIZING = _ops("Resize Upsample")
+ELEMENTWISE = (ARITHMETIC | ROUNDING | COMPARING | CASTING) | _ops(
+    "Neg Abs Relu LeakyRelu PRelu Min Max Sum Mean Clip Where Not And Or Xor Pow Mod Exp Log Sigmoid Tanh Erf Softplus "
+    "Softsign Mish Gelu FastGelu BiasGelu QuickGelu Swish HardSigmoid HardSwish Elu Selu Celu Sin Cos Tan Atan IsNaN "
+    "IsInf QuantizeLinear DequantizeLinear DynamicQuantizeLinear"
+)
+NORMALISING = _ops(
+    "Softmax LogSoftmax LayerNormalization SimplifiedLayerNormalization RMSNormalization SkipLayerNormalization "
+    "SkipSimplifiedLayerNormalization BatchNormalization InstanceNormalization GroupNormalization LpNormalization"
+)
+ATTENDING = _ops("Attention MultiHeadAttention GroupQueryAttention QAttention")
+MATRIX_PRODUCTS = _ops("MatMul MatMulInteger MatMulIntegerToFloat MatMulNBits DynamicQuantizeMatMul QLinearMatMul")
 RANDOM = _ops("RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial")
 
 
