@@ -1,0 +1,31 @@
+"""The recipes for random nodes, one family of ops a file."""
+
+from ortdiff.hunt.draw import Recipe
+from ortdiff.hunt.families import (
+    attention,
+    convolutions,
+    elementwise,
+    indexing,
+    movement,
+    norms,
+    products,
+    quantised,
+    reductions,
+    resampling,
+    sequences,
+)
+
+_FAMILIES = (
+    attention,
+    convolutions,
+    elementwise,
+    indexing,
+    movement,
+    norms,
+    products,
+    quantised,
+    reductions,
+    resampling,
+    sequences,
+)
+RECIPES = {each.name: each for family in _FAMILIES for each in vars(family).values() if isinstance(each, Recipe)}

@@ -1,0 +1,146 @@
+"""From choices to a graph: one node of a recipe, perhaps with neighbours, perhaps beside a near-twin."""
+
+import random
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+import onnx
+
+from ortdiff.errors import OrtdiffError
+from ortdiff.hunt import neighbours, values
+from ortdiff.hunt.choices import Choices, Chosen
+from ortdiff.hunt.draw import Draw, Recipe, Unsuitable
+from ortdiff.hunt.families import RECIPES
+from ortdiff.hunt.graph import GraphBuilder
+from ortdiff.model.graph import Array, Model, Node
+from ortdiff.text import closest
+
+TWIN = "twin's "  # before the name of a choice in which the twin differs
+OLDEST_OPSET, USUAL_OPSET = 7, 17  # ONNX Runtime has no older one, and every release has this
+_TWIN_ODDS = 0.2
+_USUAL_OPSETS = (13, 17, 18, 21)  # those of today's exporters
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the target and the CPU can both be given."""
+
+    highest_opset: int
+    has_float16: bool
+
+
+@dataclass(frozen=True)
+class Sketch:
+    recipe: str
+    op: str
+    choices: Mapping[str, Chosen] = field(default_factory=dict)  # those that are not plain
+    seed: int = 0  # of the tensors' values
+
+    def changed(self, **choices: Chosen) -> "Sketch":
+        return replace(self, choices={**self.choices, **choices})
+
+    def keeping(self, names: Collection[str]) -> "Sketch":
+        return replace(self, choices={name: value for name, value in self.choices.items() if name in names})
+
+
+@dataclass(frozen=True)
+class Drawn:
+    sketch: Sketch  # with just the choices that the graph made use of
+    model: Model
+    feeds: Mapping[str, Array]
+    nodes: Sequence[Node]  # that of the recipe, and its twin
+    offered: Mapping[str, Sequence[Chosen]]  # for each choice, the plain value first
+    sizes: Collection[str]  # the choices that are quantities
+
+
+def subjects(names: Sequence[str], scope: Scope | None = None) -> list[tuple[Recipe, str]]:
+    """The ops of these names, or all, with their recipes. With a `scope`, those of them that it has."""
+    every = [(recipe, op) for recipe in RECIPES.values() for op in recipe.ops]
+    for name in names:
+        if not any(_is_named(name, *each) for each in every):
+            is_real = any(schema.name.lower() == name.lower() for schema in onnx.defs.get_all_schemas())
+            hint = ", which no WebGPU provider has a kernel for" if is_real else closest(name, {op for _, op in every})
+            raise OrtdiffError(f"--op: the hunt has no graphs for {name!r}{hint}")
+    chosen = [each for each in every if not names or any(_is_named(name, *each) for name in names)]
+    return [(recipe, op) for recipe, op in chosen if not scope or _opsets(op, recipe.domain, scope.highest_opset)]
+
+
+def build(sketch: Sketch, scope: Scope, chance: random.Random | None = None) -> Drawn:
+    """With `chance`, what the sketch leaves open is drawn. Raises `Unsuitable`."""
+    recipe, choices = RECIPES[sketch.recipe], Choices(sketch.choices, chance)
+    if not (opsets := _opsets(sketch.op, recipe.domain, scope.highest_opset)):
+        raise Unsuitable
+    graph = GraphBuilder(choices.pick("opset", opsets, 0.6))
+    nodes = [_add(graph, recipe, sketch, scope, choices)]
+    made, offered, sizes = choices.departures, dict(choices.offered), set(choices.sizes)
+
+    others = {name.removeprefix(TWIN): value for name, value in sketch.choices.items() if name.startswith(TWIN)}
+    if chance and chance.random() < _TWIN_ODDS:
+        others = _near(choices, chance)
+    if others:
+        twin = Choices({**made, **others})
+        nodes.append(_add(graph, recipe, replace(sketch, seed=sketch.seed + 1), scope, twin))
+        for name in (name for name in others if name in twin.made and twin.made[name] != choices.made.get(name)):
+            made[TWIN + name], offered[TWIN + name] = twin.made[name], twin.offered[name]
+            sizes |= {TWIN + name} if name in twin.sizes else set()
+        if not any(name.startswith(TWIN) for name in made):
+            raise Unsuitable
+    return Drawn(replace(sketch, choices=made), graph.model(), graph.feeds, nodes, offered, sizes)
+
+
+def beside(drawn: Drawn, other: Drawn) -> Sketch:
+    """With the `other`'s node as its twin."""
+    plain = {name: options[0] for name, options in other.offered.items()}
+    theirs = {name: value for name, value in (plain | dict(other.sketch.choices)).items() if not name.startswith(TWIN)}
+    own = {name: value for name, value in drawn.sketch.choices.items() if not name.startswith(TWIN)}
+    return replace(drawn.sketch, choices=own | {TWIN + name: value for name, value in theirs.items()})
+
+
+def _add(graph: GraphBuilder, recipe: Recipe, sketch: Sketch, scope: Scope, choices: Choices) -> Node:
+    schema = _schema(sketch.op, recipe.domain, graph.opset)
+    d = Draw(sketch.op, graph.opset, schema, choices, scope.has_float16, sketch.seed)
+    follower = d.pick("after", neighbours.AFTER, 0.3)
+    if follower in neighbours.STEPS:
+        d.styles = ("counting", "small whole numbers")
+    inputs, has_led = [], False
+    for operand in recipe.inputs(d):
+        leader = "nothing"
+        if operand and operand.is_data and not operand.is_constant:
+            leader = d.pick(f"before[{operand.name}]" if has_led else "before", neighbours.BEFORE, 0.05 if has_led else 0.15)
+            has_led = True
+        inputs.append(neighbours.before(graph, leader, operand) if operand else "")
+    node = graph.add(sketch.op, inputs, d.attributes, d.outputs, recipe.domain)
+    d.styles = values.STYLES
+    result = neighbours.after(graph, follower, node.writes[0], d)
+    if follower not in ("nothing", *neighbours.STEPS):
+        neighbours.after(graph, d.pick("after[2]", neighbours.AFTER[: -len(neighbours.STEPS)], 0.3), result, d)
+    return node
+
+
+def _near(choices: Choices, chance: random.Random) -> dict[str, Chosen]:
+    """One choice or two, changed. A cache whose key lacks them gives both nodes the same shader."""
+    names = [name for name in choices.made if choices.offered[name][1:] and not name.startswith(("opset", "before"))]
+    changed = {}
+    for name in chance.sample(names, min(len(names), chance.randint(1, 2))):
+        options = [option for option in choices.offered[name] if option != choices.made[name]]
+        changed[name] = chance.choice(options[:12] if name in choices.sizes else options)
+    return changed
+
+
+def _is_named(name: str, recipe: Recipe, op: str) -> bool:
+    return name.strip().lower() in (op.lower(), f"{recipe.domain or 'ai.onnx'}.{op}".lower())
+
+
+def _schema(op: str, domain: str, opset: int) -> onnx.defs.OpSchema | None:
+    return onnx.defs.get_schema(op, opset) if not domain and onnx.defs.has(op) else None
+
+
+@cache
+def _opsets(op: str, domain: str, highest: int) -> list[int]:
+    """One for each definition of the op, and the usual ones."""
+    if domain or not onnx.defs.has(op):
+        return [USUAL_OPSET]
+    defined = [opset for opset in range(OLDEST_OPSET, highest + 1) if onnx.defs.has(op, opset)]
+    starts: Iterable[int] = {max(OLDEST_OPSET, onnx.defs.get_schema(op, opset).since_version) for opset in defined}
+    return [max(USUAL_OPSET, defined[0]), *sorted(starts), *(n for n in _USUAL_OPSETS if n in defined)] if defined else []
