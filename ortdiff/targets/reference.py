@@ -18,7 +18,7 @@ import onnx
 
 from ortdiff.errors import CannotRun
 from ortdiff.model.export import to_onnx, to_onnx_and_weights, value_info
-from ortdiff.model.graph import Array, Node, Value
+from ortdiff.model.graph import Array, Node, Value, tensor
 from ortdiff.model.halves import from_half
 from ortdiff.model.limits import check_output_size
 from ortdiff.model.opsets import lowered
@@ -175,6 +175,8 @@ def run_by_the_book(node: Node, inputs: Sequence[Value], opsets: Mapping[str, in
     feeds = {f"in{position}": value for position, value in enumerate(inputs) if node.inputs[position]}
     if "Quantize" not in node.op and node.op not in ("Resize", "CastLike"):  # their definitions depend on the type
         feeds = {name: _as_float64(value) for name, value in feeds.items()}
+    if node.op == "STFT" and np.ndim(signal := tensor(feeds["in0"])) == 2:  # as torch exports it; the runtime takes it
+        feeds["in0"] = signal[..., None]
     try:
         results = iter(_onnx_evaluator(_alone(exact_node(node), feeds, {}, opsets), feeds)(feeds))
         return [next(results) if name else None for name in node.outputs]
@@ -247,8 +249,8 @@ def exact_node(node: Node) -> Node:
         if attribute.name in ("to", "dtype", "output_dtype") and attribute.i == onnx.TensorProto.FLOAT16:
             attributes.append(onnx.helper.make_attribute(attribute.name, onnx.TensorProto.FLOAT))
         elif attribute.t.data_type == onnx.TensorProto.FLOAT16:
-            tensor = onnx.numpy_helper.from_array(widened(node.attributes[attribute.name]))
-            attributes.append(onnx.helper.make_attribute(attribute.name, tensor))
+            wide = onnx.numpy_helper.from_array(widened(node.attributes[attribute.name]))
+            attributes.append(onnx.helper.make_attribute(attribute.name, wide))
         elif attribute.name != "accuracy_level":
             attributes.append(attribute)
     return replace(node, attribute_protos=tuple(attributes))
