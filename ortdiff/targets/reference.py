@@ -23,6 +23,7 @@ from ortdiff.model.halves import from_half
 from ortdiff.model.limits import check_output_size
 from ortdiff.model.opsets import lowered
 from ortdiff.model.piece import Piece
+from ortdiff.model.quantised import INTEGER_PRODUCTS, without_saturation
 from ortdiff.targets.background import MadeAhead
 from ortdiff.targets.packaging import package
 from ortdiff.targets.sessions import THREADED_FROM_ELEMENTS, open_session, session_options
@@ -69,6 +70,7 @@ class Reference:
     def run(self, node: Node, inputs: Sequence[Value]) -> list[Value]:
         """One value for each of the node's outputs, None for an omitted one."""
         check_output_size(node, inputs)
+        node, inputs = without_saturation(node, inputs)
         feeds, bound = self._split(node, inputs)
         picks = self._widen and node.op == "Gather" and not node.domain  # a few rows of a table: widen just those
         if self._widen and not picks:
@@ -85,7 +87,7 @@ class Reference:
     def _orders(self, nodes: Sequence[Node]) -> Iterator[tuple[int, int, Callable[[], _Own]]]:
         """For the nodes that multiply one float32 input by large weights, and have no session yet."""
         for node in nodes:
-            if node.index in self._own or not _PREPACKING.search(node.op):
+            if node.index in self._own or not _PREPACKING.search(node.op) or node.op in INTEGER_PRODUCTS:
                 continue
             weights = node.inputs[1:]
             if all(name in self._constants for name in filter(None, weights)):
