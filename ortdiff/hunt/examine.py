@@ -1,0 +1,114 @@
+"""Run one random graph, node by node and as shipped, and say in what way it fails."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+from ortdiff.errors import CannotRun, TargetFailed
+from ortdiff.evidence import TargetError
+from ortdiff.findings import Finding
+from ortdiff.hunt.sketch import Drawn
+from ortdiff.judge.observation import Coarseness, Observation, charge
+from ortdiff.judge.ruling import judge
+from ortdiff.judge.wgsl import precision_of
+from ortdiff.model.graph import Node
+from ortdiff.observe.cases import Case
+from ortdiff.observe.cpu import ModelCpu
+from ortdiff.observe.execute import run_on_target
+from ortdiff.observe.failures import brief
+from ortdiff.observe.ledger import Requests
+from ortdiff.observe.line import Line
+from ortdiff.observe.lockstep import walk
+from ortdiff.results import NodeReport
+from ortdiff.targets.base import Target
+
+Fate: TypeAlias = Literal["target", "cpu", "refused", "spoiled"]  # the last: a neighbour failed first
+
+# The release is older than the op, or than this use of it, and says so before anything runs.
+_UNKNOWN = re.compile(
+    "Could not find an implementation|not a registered|No Op registered|Unrecognized attribute|is an invalid model"
+    "|Type Error|is till opset|Kernel not found"
+)
+_UNSUPPORTED = re.compile(r"unsupported|not (\w+ ){0,2}(support|implement)|only (\w+ )?support|supported only", re.I)
+_CRASHED = re.compile(r"process (died|ended|was killed)|did not answer|hung|Aborted\(|device (is |was )?lost", re.I)
+_ALIKE = {"fault/not-finite": "fault/wrong-values"}  # what an element holds that was never written is chance
+
+
+@dataclass(frozen=True)
+class Failure:
+    drawn: Drawn
+    finding: Finding
+    nodes: Sequence[Node]  # those to blame
+    report: NodeReport  # of the recipe's node
+
+    @property
+    def is_error(self) -> bool:
+        return isinstance(self.finding.evidence, TargetError)
+
+    @property
+    def symptom(self) -> str:
+        """What stays the same while a defect shrinks."""
+        if not isinstance(error := self.finding.evidence, TargetError):
+            return _ALIKE.get(self.finding.rule, self.finding.rule)
+        own = {word for node in self.drawn.model.graph.nodes for word in (node.op, *node.name.split("_"))}
+        return " ".join([word for word in re.findall("[A-Za-z]{3,}", error.error) if word not in own][:30])
+
+
+@dataclass(frozen=True)
+class Examined:
+    fate: Fate
+    failure: Failure | None = None
+
+
+def examine(drawn: Drawn, target: Target) -> Examined:
+    """Only the recipe's node is in question: its neighbours have recipes of their own."""
+    cpu = ModelCpu(drawn.model)
+    try:
+        ledger = walk(drawn.model, target, drawn.feeds, Requests(cpu=lambda _: cpu)).ledger
+    except CannotRun:
+        return Examined("spoiled")
+    report, own = ledger.nodes[drawn.nodes[0].index], set(drawn.nodes)
+    # Our own kernels use the adapter's arithmetic on purpose, so a flip at a boundary says nothing against them.
+    kinds = ("fault", "reference", *["boundary"] * target.capabilities.is_runtime)
+    cases = [case for case in ledger.cases if case.finding.kind in kinds and not _passed(case.finding)]
+    case = next((case for case in cases if not own.isdisjoint(case.nodes)), None)
+    if case and isinstance(error := case.finding.evidence, TargetError) and _UNKNOWN.search(error.error):
+        return Examined("refused")
+    if report.ran_on == "cpu":
+        return Examined("cpu")
+    if cases and not case:
+        return Examined("spoiled")
+    is_lossy = any(each.finding.kind in ("precision", "amplifier") for each in ledger.cases)
+    if not case and target.capabilities.is_runtime and drawn.model.graph.nodes[1:] and not is_lossy:
+        case = _as_shipped(drawn, target, cpu)
+    return Examined("target", case and Failure(drawn, _classified(case.finding), case.nodes, report))
+
+
+def _passed(finding: Finding) -> bool:
+    return isinstance(finding.evidence, TargetError) and finding.evidence.once
+
+
+def _classified(finding: Finding) -> Finding:
+    if isinstance(error := finding.evidence, TargetError):
+        if _CRASHED.search(error.error):
+            return replace(finding, rule="fault/crash")
+        if _UNSUPPORTED.search(error.error):
+            return replace(finding, rule="fault/unsupported")
+    return finding
+
+
+def _as_shipped(drawn: Drawn, target: Target, cpu: ModelCpu) -> Case | None:
+    """Every node is right by itself. Fusion and the reuse of buffers may yet spoil the outputs."""
+    model, nodes, outputs = drawn.model, drawn.model.graph.nodes, drawn.model.graph.outputs
+    try:
+        actual = {**model.constants, **drawn.feeds, **run_on_target(model, target, nodes, drawn.feeds, outputs)}
+    except TargetFailed as failed:
+        found = charge("fault/target-error", nodes, TargetError(brief(str(failed))), "avoid-kernel", size=1.0)
+        return Case.of(found).changed(only_as_shipped=True)
+    exact, line = cpu.compute(nodes, drawn.feeds, outputs), Line(model, nodes, drawn.feeds, cpu)
+    coarseness = Coarseness(precision_of(*actual.values()))
+    for name in outputs:
+        if fault := judge(Observation(line.leading_to([name]), [name], actual, exact, coarseness), cpu).fault:
+            return Case.of(fault).changed(only_as_shipped=True)
+    return None
