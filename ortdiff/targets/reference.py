@@ -109,6 +109,8 @@ class Reference:
     def _stays_initializer(self, node: Node, position: int, value: Array) -> bool:
         if self._widen and value.dtype == np.float16 and node.op in ("MatMul", "Gemm"):
             return False  # no plain run computes this, so there is none to equal
+        if node.op == "MatMulNBits" and position == 5:
+            return True  # ONNX Runtime refuses a bias whose shape it is not told
         is_weight = position > 0 and self._constants.get(node.inputs[position]) is value
         return bool(is_weight and _PREPACKING.search(node.op)) or is_exotic(value)
 
