@@ -23,6 +23,11 @@ _ACTIONS: dict[Action, str] = {
     "clip": "Clip the values to the integer type's range before the Cast",
     "small-integers": "subtract an offset before the values reach the model, or pass them as two 32-bit halves",
     "smaller-tensors": "use smaller inputs, or split the tensor",
+    "restore": "take these nodes from the first model, as `ortdiff fix --against` does",
+    "own-scale": "leave these nodes out when you quantise, or give each part an output of its own",
+    "recalibrate": "calibrate on inputs like these, or quantise dynamically",
+    "unquantised": "leave these nodes out when you quantise, or quantise only their weights",
+    "unsigned-weights": "store the weights as uint8, or quantise with reduce_range=True",
 }
 HARMLESS: dict[Harmless, str] = {
     "discarded": "the model discards these elements: any values there give the same outputs",
@@ -40,6 +45,8 @@ def fix(finding: Finding) -> str | None:
         return f"the smallest tolerance that passes is --atol {evidence.atol:.3g}{relative}"
     if isinstance(evidence, Refused):
         return _loadable(evidence)
+    if finding.rule == "fault/invalid-types":
+        return "add the missing Casts, as `ortdiff fix` does"
     if finding.rule == "hazard/float16-unfit":
         return f"keep them in float32, with no casts between them: node_block_list={list(finding.nodes)!r}"
     return _ACTIONS.get(finding.fix.action) if finding.fix and not finding.harmless else None
