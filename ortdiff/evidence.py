@@ -57,6 +57,55 @@ class ChangedRandom:
 
 
 @dataclass(frozen=True)
+class Mistyped:
+    """A tensor whose type its reader, or the file's own declaration, does not allow."""
+
+    node: str
+    tensor: str
+    got: str
+    expected: str
+
+
+@dataclass(frozen=True)
+class ChangedConstant:
+    name: str
+    how: Literal["clipped", "flushed", "zeroed", "other"]
+    where: Where
+    got: Number  # the furthest of them, in the second model
+    expected: Number
+
+
+@dataclass(frozen=True)
+class ChangedAttribute:
+    name: str
+    got: str | None  # None if it is not set
+    expected: str | None
+
+
+@dataclass(frozen=True)
+class ChangedOps:
+    got: tuple[str, ...]
+    expected: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Quantised:
+    """Elements that a quantiser's levels do not suit."""
+
+    where: Where
+    value: float  # how far they reach; beside an outlier, their root mean square
+    step: float
+    low: float  # the lowest level
+    high: float
+    is_output: bool = False  # they are part of a graph output, and lost on every input
+
+
+@dataclass(frozen=True)
+class Saturation:
+    error: float  # of the product: relative, in the L2 norm
+
+
+@dataclass(frozen=True)
 class Overflow:
     where: Where
     peak: float
@@ -219,6 +268,12 @@ Evidence: TypeAlias = (
     | TargetError
     | Refused
     | ChangedRandom
+    | Mistyped
+    | ChangedConstant
+    | ChangedAttribute
+    | ChangedOps
+    | Quantised
+    | Saturation
     | Overflow
     | LossySum
     | Loss

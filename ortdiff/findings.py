@@ -31,12 +31,20 @@ Action: TypeAlias = Literal[
     "clip",
     "small-integers",
     "smaller-tensors",
+    "restore",  # take the nodes from the first model
+    "own-scale",
+    "recalibrate",
+    "unquantised",
+    "unsigned-weights",
 ]
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 VERDICTS: tuple[Verdict, ...] = (*KINDS, "inconclusive", "inherited", "ok")  # the gravest first
 DEFECTS: tuple[Kind, ...] = ("fault", "boundary")
 CAUSES: tuple[Kind, ...] = (*DEFECTS, "precision")  # the kinds whose effect on the outputs is measured
+
+# Rules that begin so have their cause in the file, whichever target runs it.
+OF_THE_FILE = ("fault/changed", "fault/invalid-types", "precision/erased", "precision/clipped", "precision/outlier")
 
 
 @dataclass(frozen=True)

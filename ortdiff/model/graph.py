@@ -14,6 +14,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from ortdiff.evidence import Mistyped
+
 Array: TypeAlias = NDArray[Any]
 Value: TypeAlias = Array | list[Array] | None  # a tensor, a sequence, or an empty optional or omitted input
 
@@ -84,6 +86,7 @@ class Stated:
     ir_version: int | None = None  # 0 where the file has none
     opsets: Mapping[str, int] = field(default_factory=dict)  # those that no node uses too
     repeated_names: tuple[str, ...] = ()  # that several nodes of one graph have
+    mistyped: tuple[Mistyped, ...] = ()  # the graph has the Casts that these lack
 
 
 @dataclass(eq=False)

@@ -230,6 +230,10 @@ def _check_beside(job: Job, runtime: Target, own: Sequence[Run], early: EarlyShi
 def _refusals(job: Job, target: Target) -> list[Case]:
     """We run a copy that the target does load; users get no further than this."""
     cases = []
+    if mistyped := job.shipped_model.stated.mistyped:
+        names = tuple(dict.fromkeys(each.node for each in mistyped))
+        finding = Finding("fault/invalid-types", names, mistyped[0], Fix("loadable"), size=1.0, count=len(mistyped))
+        cases.append(Case(finding, (), ()))
     for refusal in target.refusals(job.shipped_model):
         evidence = Refused(
             refusal.cause, refusal.reason, refusal.stated, refusal.highest, refusal.name or refusal.domain

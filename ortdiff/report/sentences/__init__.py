@@ -11,6 +11,7 @@ from ortdiff.report.sentences.float16 import FLOAT16_END, UNFIT, loss, lossy_sum
 from ortdiff.report.sentences.outputs import diverged, gain, spoiled
 from ortdiff.report.sentences.remarks import second_opinion, workaround
 from ortdiff.report.sentences.values import how_many, share_of
+from ortdiff.report.sentences.variants import changed, quantised
 from ortdiff.text import counted, figure, listed, percent
 
 _EXCUSED = {
@@ -69,6 +70,12 @@ def _describe(rule: str, seen: Evidence) -> str:
     match seen:
         case facts.WrongValues() | facts.WrongForm() if rule in _EXCUSED:
             return _EXCUSED[rule]
+        case facts.WrongValues() | facts.WrongForm() if rule == "fault/changed":
+            return f"the second model computes something else here, on any CPU too: {_describe('', seen)}"
+        case facts.Mistyped() | facts.ChangedConstant() | facts.ChangedAttribute() | facts.ChangedOps():
+            return changed(seen)
+        case facts.Quantised() | facts.Saturation():
+            return quantised(rule, seen)
         case facts.WrongValues():
             return wrong_values(rule, seen)
         case facts.WrongForm():
