@@ -46,10 +46,10 @@ def add_inputs(sets: list[dict[str, Value]], folder: Path) -> None:
         subfolder.mkdir(parents=True)
         for position, (name, value) in enumerate(feeds.items()):
             with files.replacing(subfolder / f"input_{position}.pb") as file:
-                file.write(_serialized(name, value))
+                file.write(serialized(name, value))
 
 
-def _serialized(name: str, value: Value) -> bytes:
+def serialized(name: str, value: Value) -> bytes:
     if isinstance(value, list):
         return numpy_helper.from_list(value, name).SerializeToString()
     if value is None:
