@@ -28,6 +28,6 @@ def require_f16_runtime():
 def _lack_of_f16():
     try:
         with open_target("ort-webgpu", TargetSettings()) as target:
-            return f"no adapter has shader-f16 ({target.description})" if "no f16" in target.description else None
+            return None if target.adapter.has_f16 else f"no adapter has shader-f16 ({target.description})"
     except OrtdiffError as error:
         return str(error)

@@ -8,10 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from ortdiff.errors import CannotRun
+from ortdiff.minimise import least
 from ortdiff.model.graph import Model, Node, Value
 from ortdiff.model.piece import cut
 from ortdiff.observe.cpu import ModelCpu
-from ortdiff.observe.failures import first_failing, suspects
+from ortdiff.observe.failures import brief, suspects
 from ortdiff.observe.previews import Preview
 from ortdiff.targets.base import Outcome, Target
 from ortdiff.targets.reference import is_exotic
@@ -24,7 +25,7 @@ class Slice:
     nodes: set[Node] = field(default_factory=set)
     outcome: Outcome = field(default_factory=Outcome)
     culprit: Node | None = None
-    passing_error: str | None = None  # it failed with this, and not again after a restart
+    passing_error: None = None
     made_on_cpu: set[str] = field(default_factory=set)  # float16 tensors, which the CPU hands on in float32
     previews: dict[Node, Future[Preview]] = field(default_factory=dict)
 
@@ -37,6 +38,7 @@ class Slicer:
     def __init__(self, model: Model, target: Target) -> None:
         self._model, self._target = model, target
         self._failed_signatures: set[object] = set()
+        self._mishaps: list[str] = []  # errors that did not repeat
 
     @cached_property
     def own_types(self) -> ModelCpu:
@@ -50,36 +52,60 @@ class Slicer:
             for name in (*node.reads, *node.writes)
         )
 
+    def notes(self) -> list[str]:
+        if not self._mishaps:
+            return []
+        times = "once" if len(self._mishaps) == 1 else f"{len(self._mishaps):,} times"
+        return [f"The target failed {times}, and not again after a restart, so no node is blamed: {self._mishaps[0]}"]
+
     def run(self, nodes: Sequence[Node], values: Mapping[str, Value], on_cpu: bool = False) -> Slice:
-        outcome = self.attempt(nodes, values, on_cpu)
-        if outcome.error is None:
-            return Slice(set(nodes), outcome)
-        passed, errors = Outcome(), {len(nodes): outcome.error}
-
-        def fails(length: int) -> bool:
-            nonlocal passed
-            attempt = self.attempt(nodes[:length], values, on_cpu)
-            if attempt.error is None:
-                passed = attempt
-            else:
-                errors[length] = attempt.error
-            return attempt.error is not None
-
-        known = [position for position, node in enumerate(nodes) if node.index == outcome.failed_node]
-        position = first_failing(len(nodes), fails, known or suspects(nodes, outcome.error, self._failed_signatures))
-        if not known and position == len(nodes) - 1 > 0 and not fails(len(nodes)):
-            return Slice(set(nodes), passed, passing_error=outcome.error)
-        self._failed_signatures.add(nodes[position].signature)
-        return Slice(set(nodes[: position + 1]), replace(passed, error=errors[position + 1]), nodes[position])
-
-    def attempt(self, nodes: Sequence[Node], values: Mapping[str, Value], on_cpu: bool = False) -> Outcome:
+        """Raises `OrtdiffError` if the target fails whatever the node."""
         if on_cpu:
             try:
-                return Outcome(self.own_types.compute(nodes, values, nodes[0].writes))
+                return Slice(set(nodes), Outcome(self.own_types.compute(nodes, values, nodes[0].writes)))
             except CannotRun as error:
-                return Outcome(error=str(error))
+                return Slice(set(nodes), Outcome(error=str(error)), nodes[0])
+        done, count = Outcome(), 0
+        while count < len(nodes) and done.error is None:
+            length, outcome = self._run_some(nodes[count:], {**values, **done.tensors})
+            done, count = _joined(done, outcome), count + length
+        return Slice(set(nodes[:count]), done, None if done.error is None else nodes[count - 1])
+
+    def _run_some(self, nodes: Sequence[Node], values: Mapping[str, Value]) -> tuple[int, Outcome]:
+        """The outcome of the first so many nodes. If it has an error, the last of them has failed twice."""
+        if (whole := self.attempt(nodes, values)).error is None:
+            return len(nodes), whole
+        attempts = {0: Outcome(), len(nodes): whole}
+
+        def fails(length: int) -> bool:
+            attempts[length] = self.attempt(nodes[:length], values)
+            return attempts[length].error is not None
+
+        known = [position for position, node in enumerate(nodes) if node.index == whole.failed_node]
+        guesses = known or suspects(nodes, whole.error, self._failed_signatures)
+        position = least(0, len(nodes), fails, [guess + 1 for guess in guesses]) - 1
+        before, suspect = attempts[position], nodes[position]
+        self._target.reset()
+        again = _joined(before, self.attempt([suspect], {**values, **before.tensors}))
+        if again.error is None and position:  # some defects need an earlier node, such as one that fills a cache
+            self._target.reset()
+            together = self.attempt(nodes[: position + 1], values)
+            if together.error is not None and not together.is_exhausted:  # else it is too much at once, and no more
+                again = replace(before, error=together.error)
+        if again.error is None:
+            self._mishaps.append(brief(whole.error))
+        else:
+            self._target.require_working()
+            self._failed_signatures.add(suspect.signature)
+        return position + 1, again
+
+    def attempt(self, nodes: Sequence[Node], values: Mapping[str, Value]) -> Outcome:
         piece = cut(self._model, nodes)
         outcome = self._target.run(piece, {name: values[name] for name in piece.inputs})
         if outcome.error is not None:
             self._target.reset()
         return outcome
+
+
+def _joined(first: Outcome, second: Outcome) -> Outcome:
+    return Outcome(first.tensors | second.tensors, first.placement | second.placement, second.error)

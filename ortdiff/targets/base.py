@@ -5,12 +5,18 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Protocol, Self
 
+import numpy as np
+
+from ortdiff.errors import OrtdiffError
 from ortdiff.findings import Placement
-from ortdiff.model.graph import Model, Value
+from ortdiff.model.graph import Model, Node, Value
 from ortdiff.model.piece import Piece
+from ortdiff.targets.adapter import Adapter as Adapter
+from ortdiff.targets.adapter import NoAdapter as NoAdapter
 from ortdiff.targets.jobs import Level
+from ortdiff.targets.messages import tells_of_exhaustion
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,15 @@ class Outcome:
     placement: dict[int, Placement] = field(default_factory=dict)  # by node index; not needed when run as shipped
     error: str | None = None  # the runtime's own words: an exception, a shader error, a hang, a crash
     failed_node: int | None = None  # its index, where the target is sure
+    loaded: bool = True  # False where the runtime refused the model
+    # What WebGPU reported, as of an invalid shader, while the runtime threw nothing. As shipped, `tensors` then holds
+    # what an application gets; for any other piece it is the `error` too.
+    complaint: str | None = None
+
+    @property
+    def is_exhausted(self) -> bool:
+        """The error is a lack of memory, or the process was killed from outside."""
+        return tells_of_exhaustion(self.error or "")
 
 
 @dataclass(frozen=True)
@@ -58,6 +73,10 @@ class Refusal:
     name: str | None = None  # that several nodes have
 
 
+class RunsPieces(Protocol):
+    def run(self, piece: Piece, feeds: Mapping[str, Value]) -> Outcome: ...
+
+
 class Session:
     """A piece that has been opened once and runs many times, as in an application.
 
@@ -65,7 +84,7 @@ class Session:
     and is that input in later runs unless the caller feeds it. Here it stays on the host.
     """
 
-    def __init__(self, target: "Target", piece: Piece, carried: Mapping[str, str] | None = None) -> None:
+    def __init__(self, target: RunsPieces, piece: Piece, carried: Mapping[str, str] | None = None) -> None:
         self._target, self._piece, self._carried = target, piece, dict(carried or {})
         self._held: dict[str, Value] = {}
 
@@ -112,6 +131,20 @@ class Target(ABC):
     @abstractmethod
     def run(self, piece: Piece, feeds: Mapping[str, Value]) -> Outcome:
         """Feeds are C-contiguous and must not be changed. Only pieces run as shipped hold If, Loop or Scan."""
+
+    @property
+    def adapter(self) -> Adapter | None:
+        """None on a CPU, or where the runtime does not tell. Waits until the target has started."""
+        return None
+
+    def require_working(self) -> None:
+        """Before a node is blamed for a failure: raises `OrtdiffError` if the smallest models fail too."""
+        for op in ("Neg", "Abs"):  # one kernel may be at fault, and one run may be unlucky
+            piece = Piece([Node(0, "probe", op, "", 13, ("x",), ("y",))], ["x"], {}, ["y"], {"": 13})
+            if (error := self.run(piece, {"x": np.ones(4, np.float32)}).error) is None:
+                return
+            self.reset()
+        raise OrtdiffError(f"target {self.name!r} does not work on this machine, even for one {op}: {error}")
 
     def open(self, piece: Piece, carried: Mapping[str, str] | None = None) -> Session:
         """For a piece that is to run on one set of feeds after another. A `reset` loses what it carries on a GPU."""

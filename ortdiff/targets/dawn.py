@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 
 import onnxruntime as ort
 
@@ -13,14 +14,12 @@ from ortdiff.targets.survey import Adapter
 
 
 class WebGpuProvider(Provider):
-    def __init__(self, adapter: Adapter) -> None:
-        import onnxruntime_ep_webgpu as plugin
-
-        super().__init__(plugin.get_ep_name())
+    def __init__(self, library: Path, adapter: Adapter) -> None:
+        super().__init__("WebGpuExecutionProvider")
         self._adapter_options = adapter.provider_options
         os.environ.update(adapter.environment, ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER="1")
         try:
-            ort.register_execution_provider_library("webgpu", plugin.get_library_path())
+            ort.register_execution_provider_library("webgpu", str(library))
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise OrtdiffError(str(error)) from None
         self._devices = [device for device in ort.get_ep_devices() if device.ep_name == self._name][:1]

@@ -12,22 +12,23 @@ from typing import Any
 import onnxruntime as ort
 
 from ortdiff.errors import OrtdiffError
-from ortdiff.targets import spare
 from ortdiff.targets.background import in_background
 from ortdiff.targets.base import TargetSettings
 from ortdiff.targets.child import Child, ChildLost
 from ortdiff.targets.jobs import Job, Reply
-from ortdiff.targets.messages import tidy
+from ortdiff.targets.messages import tells_of_exhaustion, tidy
 from ortdiff.targets.packaging import package
 from ortdiff.targets.provider import Provider
+from ortdiff.targets.retry import CannotStart, twice
 from ortdiff.targets.runtime import START_SECONDS, RuntimeTarget
 from ortdiff.targets.trials import idle_model
 
-_DEVICE_TROUBLE = re.compile(r"WebGPU device (?:error|lost) ?\(.*?(?=\n\S*\d{4}-\d\d-\d\d |\Z)", re.DOTALL)
+_DEVICE_TROUBLE = re.compile(r"WebGPU device (?P<kind>error|lost) ?\(.*?(?=\n\S*\d{4}-\d\d-\d\d |\Z)", re.DOTALL)
+_REJECTION = re.compile("Failed to get a WebGPU (adapter|device)|offers no device")
 
 
-class Unfit(OrtdiffError):
-    """The provider said that it does not start so, and would say it again."""
+class Rejected(OrtdiffError):
+    """The provider said that it does not take the adapter, and would say it again."""
 
 
 class IsolatedTarget(RuntimeTarget):
@@ -37,8 +38,6 @@ class IsolatedTarget(RuntimeTarget):
         super().__init__(name, settings)
         self._child: Child | None = None
         self._others: list[Child] = []  # that take part in the start
-        self._key: object = None  # equal for children that can stand in for each other
-        self._is_healthy = True
         self._closed = False
         self._spawning = threading.Lock()
         self._ready = in_background(self._connect_and_tidy)
@@ -50,11 +49,6 @@ class IsolatedTarget(RuntimeTarget):
     def close(self) -> None:
         with self._spawning:
             self._closed = True
-            if self._ready.done() and self._is_healthy and self._child and self._child.is_idle:
-                self._child.timeout = START_SECONDS
-                spare.keep(self._key, self._child)
-                self._child = None
-                self._kept.clear()
             for child in filter(None, (self._child, *self._others)):
                 child.process.kill()
         wait([self._ready])
@@ -79,26 +73,31 @@ class IsolatedTarget(RuntimeTarget):
             return self._others[-1]
 
     def _start(self, factory: partial[Any], blank: Child | None = None) -> Child:
-        """`blank` was spawned ahead, in case no spare child will do."""
-        self._factory, options = factory, self._provider_options()
-        self._key = factory.func, factory.args, options, spare.surroundings()
-        used = spare.take(self._key)
-        child = used or blank or self._spawn(factory.func.__module__)
+        """`blank` was spawned ahead."""
+        self._factory, blanks = factory, iter([blank, None])
+        return twice(lambda: self._start_in(next(blanks) or self._spawn(factory.func.__module__)), CannotStart)
+
+    def _start_in(self, child: Child) -> Child:
         with self._spawning:
             self._others = [other for other in self._others if other is not child]
-            self._child, self._is_healthy = child, True
+            self._child = child
         try:
             self._require_open()
-            if not used:
-                child.create(factory)
-                child.call("start", idle_model().SerializeToString(), options)
+            child.create(self._factory)
+            child.call("start", idle_model().SerializeToString(), self._provider_options())
+            self._examine(child)
         except (OrtdiffError, ChildLost) as error:
             logged = [line for line in child.take_log().splitlines() if re.search(r"\[E:|^Warning", line)]
             self._discard()
-            kind = OrtdiffError if isinstance(error, ChildLost) or self._closed else Unfit
-            raise kind(" ".join(tidy(" ".join([str(error), *logged[:2]])).split())) from None
+            message = " ".join(tidy(" ".join([str(error), *logged[:2]])).split())
+            if isinstance(error, OrtdiffError) and _REJECTION.search(message) and not tells_of_exhaustion(message):
+                raise Rejected(message) from None
+            raise CannotStart(f"target {self.name!r} cannot start: {message}") from None
         child.take_log()
         return child
+
+    def _examine(self, child: Child) -> None:
+        """The last step of a start."""
 
     def _require_open(self) -> None:
         if self._closed:
@@ -115,8 +114,10 @@ class IsolatedTarget(RuntimeTarget):
             self._discard()
             return Reply(error=str(error))
         if trouble := _DEVICE_TROUBLE.search(child.take_log()):
-            reply.error = " ".join(filter(None, [reply.error, trouble[0]]))
-        self._is_healthy &= not (reply.error and reply.loaded)
+            if reply.error or trouble["kind"] == "lost":
+                reply.error = " ".join(filter(None, [reply.error, trouble[0]]))
+            else:
+                reply.complaint = trouble[0]
         return reply
 
     def _forget(self) -> None:
@@ -149,10 +150,7 @@ class ProviderTarget(IsolatedTarget):
         return {**super().recipe(), "provider": self._provider}
 
     def _connect(self) -> str:
-        try:
-            self._start(partial(Provider, self._provider))
-        except OrtdiffError as error:
-            raise OrtdiffError(f"target {self.name!r} cannot start: {error}") from None
+        self._start(partial(Provider, self._provider))
         return f"onnxruntime {ort.__version__}, {self._provider}"
 
 

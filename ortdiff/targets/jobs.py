@@ -56,3 +56,4 @@ class Reply:
     assignments: list[Assignment] = field(default_factory=list)
     error: str | None = None
     loaded: bool = True  # False where the runtime refused the model
+    complaint: str | None = None  # what WebGPU reported while the runtime threw nothing

@@ -13,8 +13,17 @@ _CPP_LOCATION = re.compile(
     # Dawn ends with a trace.
     r"|\s+at \w+ \(\S+\.(?:cpp|mm):\d+\)"
 )
+_EXHAUSTION = re.compile(
+    r"out.?of.?(\w+.)?memory|not enough memory|bad.alloc|MemoryError|(failed to|cannot|could not) allocate"
+    r"|allocation failed|crashed \((Killed|Terminated)",
+    re.IGNORECASE,
+)
 
 
 def tidy(message: str) -> str:
     """Without status codes and C++ signatures."""
     return _CPP_LOCATION.sub("", _STATUS_PREFIX.sub("", message)).strip()
+
+
+def tells_of_exhaustion(message: str) -> bool:
+    return bool(_EXHAUSTION.search(message))

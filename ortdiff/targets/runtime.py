@@ -20,15 +20,14 @@ from ortdiff.model.opsets import lowered
 from ortdiff.model.piece import Piece
 from ortdiff.targets.admission import FORCE_CPU as FORCE_CPU
 from ortdiff.targets.admission import check_forced_nodes, check_free_dimensions, check_sizes, forced_names
-from ortdiff.targets.base import Outcome, Refusal, Session, Target, TargetSettings
+from ortdiff.targets.base import NoAdapter, Outcome, Refusal, Session, Target, TargetSettings
 from ortdiff.targets.capture import CapturedSession, obstacle
 from ortdiff.targets.jobs import Job, Reply, SessionOptions
-from ortdiff.targets.messages import tidy
+from ortdiff.targets.messages import tells_of_exhaustion, tidy
 from ortdiff.targets.placement import alias, found_on_cpu, place, with_own_names
 from ortdiff.targets.runtime_session import RuntimeSession
 from ortdiff.targets.session_options import CAPTURE, parse_session_options
 from ortdiff.targets.trials import Trials
-from ortdiff.targets.trials import idle_model as idle_model
 
 NO_F16 = "no f16"  # in the description of an adapter without shader-f16
 START_SECONDS = 120.0
@@ -37,6 +36,7 @@ _KEPT_WEIGHT_BYTES = 64 << 20
 _REMEMBERED_PIECES = 256
 
 _NEEDS_F16 = re.compile(r"requires f16|f16'? (?:type used without|is not allowed)")
+_SILENT_FAILURE = "As shipped, WebGPU rejects some of the runtime's work. An application gets values and no exception."
 
 
 class RuntimeTarget(Target):
@@ -150,11 +150,16 @@ class RuntimeTarget(Target):
     def outcome(
         self, piece: Piece, feeds: Mapping[str, Value], reply: Reply, placement: Mapping[int, Placement] | None = None
     ) -> Outcome:
-        if reply.error:
-            return self._failure(piece, feeds, reply.error)
+        error, complaint = (text and self._in_words(piece, feeds, text) for text in (reply.error, reply.complaint))
+        if complaint and not error and (not piece.as_shipped or tells_of_exhaustion(complaint)):
+            error = f"the runtime throws nothing and returns values, but WebGPU reports: {complaint}"
+        if error:
+            return Outcome(error=error, loaded=reply.loaded, complaint=complaint)
+        if complaint:
+            self._notes[_SILENT_FAILURE] = None
         if placement is None:
             placement = {} if piece.as_shipped else self._placement(piece, feeds, reply)
-        return Outcome(reply.tensors, dict(placement))
+        return Outcome(reply.tensors, dict(placement), complaint=complaint)
 
     def keep(self, session: Session, number: int) -> None:
         self._kept[number] = session
@@ -239,14 +244,17 @@ class RuntimeTarget(Target):
         reply = self._execute(replace(self._job(self.loadable(alone), Job(None, feeds=values), fixed=True), feeds={}))
         return place([node], reply.assignments).get(node.index, "cpu")
 
-    def _failure(self, piece: Piece, feeds: Mapping[str, Value], error: str) -> Outcome:
-        message = tidy(with_own_names(error, piece.nodes))
-        if _NEEDS_F16.search(message) and NO_F16 in self.description and uses_float16(piece, feeds):
-            raise OrtdiffError(
-                f"the model computes in float16, which this adapter cannot ({self.description}); "
-                "use a GPU with shader-f16, or --target wgpu, which emulates it"
+    def _in_words(self, piece: Piece, feeds: Mapping[str, Value], error: str) -> str:
+        message, adapter = tidy(with_own_names(error, piece.nodes)) or error, self.adapter
+        if _NEEDS_F16.search(message) and adapter and not adapter.has_f16 and uses_float16(piece, feeds):
+            reason = f"the model computes in float16, which {adapter.name} cannot"
+            raise NoAdapter(
+                reason, f"use a GPU with shader-f16, or --target wgpu, which emulates it. {self._way_to_f16()}"
             )
-        return Outcome(error=message)
+        return message
+
+    def _way_to_f16(self) -> str:
+        return "Without a GPU, install a recent lavapipe (conda-forge's mesa-lavapipe)"
 
 
 def _aliased(job: Job, piece: Piece) -> Job:

@@ -2,25 +2,44 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from ortdiff.findings import Placement
 from ortdiff.model.graph import Value
 from ortdiff.model.piece import Piece
-from ortdiff.targets.base import Outcome, Session
+from ortdiff.targets.base import Outcome, RunsPieces, Session
 from ortdiff.targets.jobs import Job, Reply
 
-if TYPE_CHECKING:
-    from ortdiff.targets.runtime import RuntimeTarget
+
+class Runtime(RunsPieces, Protocol):
+    """The steps of a run, which a session takes one by one."""
+
+    def load(self, piece: Piece, run: Job, *, fixed: bool = True) -> Reply: ...
+
+    def run_again(self, piece: Piece, run: Job) -> Reply: ...
+
+    def outcome(
+        self, piece: Piece, feeds: Mapping[str, Value], reply: Reply, placement: Mapping[int, Placement] | None = None
+    ) -> Outcome: ...
+
+    def without_capture(self, piece: Piece, feeds: Mapping[str, Value], refused: Reply) -> Outcome: ...
+
+    def free_number(self) -> int: ...
+
+    def keep(self, session: Session, number: int) -> None: ...
+
+    def holds(self, session: Session, number: int) -> bool: ...
+
+    def release(self, number: int) -> None: ...
 
 
 class RuntimeSession(Session):
     """Opens at its first run, which tells the inputs' types, and again if the runtime has been restarted since."""
 
-    _target: "RuntimeTarget"
+    _target: Runtime
 
     def __init__(
-        self, target: "RuntimeTarget", piece: Piece, carried: Mapping[str, str] | None = None, *, fixed: bool = False
+        self, target: Runtime, piece: Piece, carried: Mapping[str, str] | None = None, *, fixed: bool = False
     ) -> None:
         """With `fixed`, every run has the shapes of the first, and the runtime is told so."""
         super().__init__(target, piece, carried)

@@ -6,12 +6,13 @@ from collections.abc import Callable
 import numpy as np
 import onnx
 
+from ortdiff.errors import OrtdiffError
 from ortdiff.model.export import to_onnx
 from ortdiff.model.graph import Model, Node
 from ortdiff.model.piece import Piece
 from ortdiff.targets.base import Refusal
 from ortdiff.targets.jobs import Job, Reply
-from ortdiff.targets.messages import tidy
+from ortdiff.targets.messages import tells_of_exhaustion, tidy
 
 # Every supported release takes these, so most models need no trial.
 SURE_IR_VERSION = 9
@@ -71,8 +72,15 @@ class Trials:
         key = model.SerializeToString()
         if key not in self._answers:
             reply = self._execute(Job(model, as_shipped=True))
+            if _is_mishap(reply) and _is_mishap(reply := self._execute(Job(model, as_shipped=True))):
+                raise OrtdiffError(f"the runtime fails even on a model of one node: {tidy(reply.error or '')}")
             self._answers[key] = None if reply.loaded else tidy(reply.error or "") or "it gives no reason"
         return self._answers[key]
+
+
+def _is_mishap(reply: Reply) -> bool:
+    """A crash or a lack of memory says nothing about the model."""
+    return bool(reply.error and (reply.loaded or tells_of_exhaustion(reply.error)))
 
 
 def _highest(ask: Callable[[int], str | None], taken: int, refused: int, reason: str) -> int:

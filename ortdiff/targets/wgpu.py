@@ -8,7 +8,7 @@ import numpy as np
 from ortdiff.findings import Placement
 from ortdiff.model.graph import Model, Node, Value
 from ortdiff.model.piece import Piece
-from ortdiff.targets.base import Capabilities, Outcome, Target, TargetSettings
+from ortdiff.targets.base import Adapter, Capabilities, Outcome, Target, TargetSettings
 from ortdiff.webgpu.adapters import choose_adapter
 from ortdiff.webgpu.constants import Constants
 from ortdiff.webgpu.context import Context
@@ -31,14 +31,18 @@ class WgpuTarget(Target):
         self._user = UserKernels(settings.kernels)
         # A user's own code stays in the main thread, where a debugger and Ctrl-C reach it.
         self.capabilities = Capabilities(is_runtime=False, runs_ahead=not settings.kernels)
-        self.adapter = choose_adapter(settings.adapter)
-        self.description = str(self.adapter)
-        self._context = Context(open_device(self.adapter), settings.arithmetic)
+        self._adapter = choose_adapter(settings.adapter)
+        self.description = str(self._adapter)
+        self._context = Context(open_device(self._adapter), settings.arithmetic)
         self._fallback = fallback
         self._static: set[str] = set()  # tensors of earlier pieces that came from shapes and constants alone
         self._constants = Constants()
         self._refusals: Counter[str] = Counter()
         self._used_half = False
+
+    @property
+    def adapter(self) -> Adapter:
+        return Adapter(self._adapter.name, self._adapter.has_f16, self._adapter.is_software)
 
     def run(self, piece: Piece, feeds: Mapping[str, Value]) -> Outcome:
         outcome = Outcome()
@@ -69,7 +73,7 @@ class WgpuTarget(Target):
 
     def notes(self) -> list[str]:
         notes = []
-        if self._used_half and self.adapter.has_f16 and not self._context.arithmetic:
+        if self._used_half and self._adapter.has_f16 and not self._context.arithmetic:
             notes.append("float16 arithmetic is native (shader-f16); longer ops work in float32 and round once.")
         elif self._used_half:
             notes.append("float16 is emulated: each op works in float32, and its result is rounded to float16.")

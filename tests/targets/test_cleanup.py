@@ -54,15 +54,44 @@ def test_nothing_is_left_behind(name, number, tmp_path, pytestconfig):
     assert [path.name for path in tmp_path.iterdir() if path.name != "node-compile-cache"] == []
 
 
-@pytest.mark.parametrize("ending", ["exit", "kill"])
-def test_an_idle_child_does_not_outlive_the_program(ending, pytestconfig):
-    script = PROGRAM.replace('    print("running", flush=True)', 'print("idle", flush=True)')
-    script = script.replace("    target.run(*endless_loop())", "sys.stdin.read()")
-    command = [sys.executable, "-c", script, require("ort-webgpu")]
-    with subprocess.Popen(command, cwd=pytestconfig.rootpath, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program:
-        assert program.stdout.readline() == b"idle\n"
-        started = descendants(psutil.Process(program.pid))
-        if ending == "kill":
+STUCK = """
+import sys, threading, onnxruntime
+from ortdiff import cli
+from ortdiff.cli import compare
+from tests.runtimes import endless_loop
+from ortdiff.model.export import to_onnx
+
+def spin():
+    piece, feeds = endless_loop()
+    session = onnxruntime.InferenceSession(to_onnx(piece, feeds).SerializeToString())
+    print("running", flush=True)
+    session.run(None, feeds)
+
+def wait():
+    threading.Thread(target=spin).start()
+    threading.Event().wait()
+
+compare.command.invoke = lambda context, work=globals()[sys.argv[1]]: work()
+cli.main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("work", "number"), [("spin", signal.SIGINT), ("wait", signal.SIGINT), ("spin", signal.SIGTERM)]
+)
+def test_a_signal_ends_a_command_whose_native_call_never_returns(work, number, pytestconfig):
+    with subprocess.Popen(
+        [sys.executable, "-c", STUCK, work],
+        cwd=pytestconfig.rootpath,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as program:
+        try:
+            assert program.stdout.readline() == b"running\n"
+            time.sleep(0.1)
+            program.send_signal(number)
+            assert program.communicate(timeout=60)[1] == b"ortdiff: interrupted\n"
+        finally:
             program.kill()
-    assert len(started) == 1
-    assert not survivors(started)
+    assert program.returncode == 128 + number

@@ -6,7 +6,8 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.targets import open_target, provider
 from ortdiff.targets.base import TargetSettings
 from ortdiff.targets.provider import Provider
-from ortdiff.targets.runtime import KEPT_SESSIONS, idle_model
+from ortdiff.targets.runtime import KEPT_SESSIONS
+from ortdiff.targets.trials import idle_model
 from tests.models import model, node, normal
 from tests.runtimes import piece_of, run
 

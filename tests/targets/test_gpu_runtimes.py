@@ -8,7 +8,6 @@ import pytest
 from ortdiff.errors import OrtdiffError
 from ortdiff.targets import open_target
 from ortdiff.targets.base import TargetSettings
-from ortdiff.targets.runtime import NO_F16
 from tests.models import node, normal
 from tests.runtimes import OLD_JSEP, RECENT_WEB, assert_works, endless_loop, run, start
 
@@ -74,7 +73,7 @@ def test_a_hang_is_an_error_and_the_target_goes_on(target):
 
 def test_float16_runs_or_is_refused_but_is_never_a_fault(target):
     nodes, feeds = [node("Neg", "x", "y")], {"x": np.float16([1, 2])}
-    if NO_F16 in target.description:
+    if not target.adapter.has_f16:
         with pytest.raises(OrtdiffError, match="float16"):
             run(target, nodes, feeds)
     else:

@@ -1,17 +1,20 @@
+import shutil
 import signal
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import onnxruntime_ep_webgpu
 import pytest
 
 import ortdiff
 from ortdiff.errors import OrtdiffError
-from ortdiff.targets import isolated, ort_webgpu, spare
-from ortdiff.targets.base import TargetSettings
+from ortdiff.targets import base, isolated, open_target, ort_webgpu
+from ortdiff.targets.base import NoAdapter, TargetSettings
 from ortdiff.targets.ort_webgpu import OrtWebGpuTarget
-from ortdiff.targets.runtime import NO_F16
-from ortdiff.targets.survey import BACKEND, in_dawn
+from ortdiff.targets.survey import BACKEND, Adapter, Survey, in_dawn
+from ortdiff.targets.web.browser import swiftshader_manifest
 from ortdiff.webgpu import adapters
 from ortdiff.webgpu.adapters import choose_adapter
 from tests.models import node, normal
@@ -22,7 +25,6 @@ from tests.runtimes import assert_works, defects, descendants, endless_loop, lar
 def started():
     """The processes that the test has started and that still run."""
     require("ort-webgpu")
-    spare.dismiss()
     others = set(descendants())
     return lambda: survivors(set(descendants()) - others, seconds=0)
 
@@ -57,12 +59,12 @@ def test_expanded_functions_are_placed_one_by_one():
         assert run(target, nodes, {"x": normal(2, 3, 4, 4)}, opset=18).placement == {0: "target", 1: "cpu", 2: "cpu"}
 
 
-def test_an_error_that_is_only_logged_is_an_error():
+def test_an_error_that_is_only_logged_is_not_lost():
     nodes = [node("Expand", "x huge", "a"), node("Slice", "a start end", "y")]
     constants = {"huge": np.array([2**16, 2**15 - 1]), "start": np.array([0, 0]), "end": np.array([1, 1])}
     with on_swiftshader(provider_options={"validationMode": "wgpuOnly"}, optimization="disabled") as target:
         outcome = run(target, nodes, {"x": normal(1)}, constants, as_shipped=True)
-    assert "WebGPU device error" in outcome.error
+    assert "WebGPU device error" in (outcome.complaint or outcome.error)
 
 
 def test_a_crash_is_an_error_and_the_target_goes_on(started):
@@ -73,7 +75,6 @@ def test_a_crash_is_an_error_and_the_target_goes_on(started):
         assert "crashed" in target.run(*endless_loop()).error
         target.reset()
         assert_works(target)
-    spare.dismiss()
     assert not started()
 
 
@@ -82,62 +83,70 @@ def test_closing_during_the_start_leaves_nothing(started):
     assert not started()
 
 
-def test_the_next_target_takes_over_the_idle_child_and_finds_it_clean(started, tmp_path, monkeypatch):
-    dump = tmp_path / "shaders.txt"
-    monkeypatch.setenv("ORT_WEBGPU_EP_SHADER_DUMP_FILE", str(dump))
-    children = []
-    for _ in range(3):
+def test_it_takes_wgpus_adapter_where_it_can():
+    with start("ort-webgpu") as target, open_target("wgpu", TargetSettings()) as own:
+        assert target.adapter.name == own.adapter.name
+
+
+def test_an_adapter_that_it_rejects_gives_way_to_swiftshader_and_is_asked_only_once(started, monkeypatch):
+    require("web")
+    monkeypatch.setenv("LP_NUM_THREADS", "1")  # nothing is known yet of this environment
+    gone = Adapter("Voodoo", True, False, 0, dict.fromkeys(("VK_ICD_FILENAMES", "VK_DRIVER_FILES"), "/no/such.json"))
+    found = [gone, *Survey().candidates("swiftshader", swiftshader_manifest())]
+    monkeypatch.setattr(OrtWebGpuTarget, "_candidates", lambda self: found)
+    spawned = spoil_starts(monkeypatch, kills=())
+    for _ in range(2):
         with start("ort-webgpu") as target:
             assert_works(target)
-            children += started()
-    assert len(children) == 3 and len(set(children)) == 1
-    assert dump.read_text().count("Start ===") == 3
+            assert target.adapter == base.Adapter("SwiftShader", has_f16=False, is_software=True)
+            assert "rejects Voodoo" in target.notes()[0]
+    assert len(spawned) == 3 and not started()
 
 
-@pytest.mark.parametrize("change", ["environment", "options", "death", "failure"])
-def test_an_idle_child_that_may_not_do_is_replaced(started, change, monkeypatch):
-    with start("ort-webgpu") as target:
-        assert_works(target)
-        (first,) = started()
-        if change == "failure":
-            assert run(target, [node("Reshape", "x shape", "y")], {"x": normal(3), "shape": np.array([7])}).error
-    if change == "environment":
-        monkeypatch.setenv("LP_NUM_THREADS", "1")
-    if change == "death":
-        first.kill()
-        survivors([first])
-    with start("ort-webgpu", provider_options={"preferredLayout": "NCHW"} if change == "options" else {}) as target:
-        assert_works(target)
-    assert not survivors([first])  # it was killed, and not waited for
-    assert len(started()) == 1
-
-
-def test_an_idle_child_ends_by_itself(started, monkeypatch):
-    monkeypatch.setattr(spare, "IDLE_SECONDS", 0.1)
-    with start("ort-webgpu") as target:
-        assert_works(target)
-        children = started()
-    assert children and not survivors(children)
-
-
-def test_it_can_be_held_to_wgpus_adapter():
-    require("ort-webgpu")
-    with OrtWebGpuTarget(TargetSettings(), same_adapter=True) as target:
-        assert str(choose_adapter()) in target.description
-        assert_works(target)
-
-
-def test_held_to_an_adapter_that_it_rejects_it_takes_no_other_and_asks_only_once(started, monkeypatch):
-    choose_adapter()  # wgpu has listed its adapters before Dawn loses them
-    monkeypatch.setenv("VK_ICD_FILENAMES", "/no/such/other.json")
-    monkeypatch.setenv("VK_DRIVER_FILES", "/no/such/other.json")
+def spoil_starts(monkeypatch, kills):
+    """Kills the children with these numbers as they start. Returns the list of all children."""
     spawned, real = [], isolated.Child
-    monkeypatch.setattr(isolated, "Child", lambda *arguments: spawned.append(1) or real(*arguments))
-    for ask in (lambda target: target.description, assert_works):
-        target = OrtWebGpuTarget(TargetSettings(), same_adapter=True)
-        with target, pytest.raises(OrtdiffError, match=r"rejects .*to check its kernels, .*--target ort-webgpu"):
-            ask(target)
-    assert len(spawned) == 1 and not started()
+
+    def spawn(*arguments):
+        spawned.append(child := real(*arguments))
+        if len(spawned) - 1 in kills:
+            child.process.kill()
+        return child
+
+    monkeypatch.setattr(isolated, "Child", spawn)
+    return spawned
+
+
+@pytest.mark.parametrize("victim", [0, 1], ids=["the provider", "the survey"])
+def test_a_child_that_is_killed_once_as_it_starts_is_no_rejected_adapter(victim, monkeypatch):
+    with start("ort-webgpu") as target:
+        best = target.adapter
+    monkeypatch.setenv("LP_NUM_THREADS", str(2 + victim))
+    spawned = spoil_starts(monkeypatch, kills=[victim])
+    with start("ort-webgpu") as target:
+        assert_works(target)
+        assert (target.adapter, target.notes(), len(spawned)) == (best, [], 3)
+
+
+def test_a_child_that_always_dies_is_an_error_and_no_lack_of_an_adapter(monkeypatch):
+    with start("ort-webgpu") as target:
+        assert target.description
+    spawned = spoil_starts(monkeypatch, kills=range(9))
+    with start("ort-webgpu") as target, pytest.raises(OrtdiffError, match=r"cannot start.*crashed") as raised:
+        assert_works(target)
+    assert not isinstance(raised.value, NoAdapter) and len(spawned) == 2
+
+
+def test_a_local_build_of_the_plugin_is_a_target(tmp_path):
+    library = Path(onnxruntime_ep_webgpu.get_library_path())
+    shutil.copy(library, tmp_path)
+    require("ort-webgpu")
+    with OrtWebGpuTarget(TargetSettings(), f"ort-webgpu@{tmp_path}") as target:
+        assert_works(target)
+        assert "(local build)" in target.description
+        assert target.recipe()["library"] == str(tmp_path / library.name)
+    with pytest.raises(OrtdiffError, match="names neither"):
+        OrtWebGpuTarget(TargetSettings(), "ort-webgpu@0.4.0")
 
 
 def test_a_gpu_is_found_under_dawns_backend_and_no_software_adapter_moves_up(monkeypatch):
@@ -154,14 +163,20 @@ def test_a_gpu_is_found_under_dawns_backend_and_no_software_adapter_moves_up(mon
 def test_float16_support_is_the_runtimes_own_and_not_wgpus(monkeypatch):
     """On Windows wgpu has none on any GPU."""
     with start("ort-webgpu") as target:
-        if NO_F16 in target.description:
+        if not target.adapter.has_f16:
             pytest.skip("this adapter has no shader-f16")
-    monkeypatch.setattr(ort_webgpu, "in_dawn", lambda chosen: replace(in_dawn(chosen), has_f16=False))
-    with OrtWebGpuTarget(TargetSettings(), same_adapter=True) as target:
-        assert NO_F16 not in target.description
+    monkeypatch.setenv("LP_NUM_THREADS", "4")
+    denied = replace(in_dawn(choose_adapter()), has_f16=False)
+    monkeypatch.setattr(OrtWebGpuTarget, "_candidates", lambda self: [denied])
+    with start("ort-webgpu") as target:
+        assert target.adapter.has_f16
+
+
+def test_an_adapter_without_float16_is_none_for_a_model_that_needs_it():
     with on_swiftshader() as target:
-        assert NO_F16 in target.description
         assert_works(target)
+        with pytest.raises(NoAdapter, match=r"float16, which SwiftShader cannot.*lavapipe"):
+            run(target, [node("Neg", "x", "y")], {"x": np.float16([1])})
 
 
 def test_without_an_adapter_it_says_what_to_install(monkeypatch):
@@ -169,8 +184,10 @@ def test_without_an_adapter_it_says_what_to_install(monkeypatch):
     monkeypatch.setenv("VK_ICD_FILENAMES", "/no/such/driver.json")
     monkeypatch.setenv("VK_DRIVER_FILES", "/no/such/driver.json")
     monkeypatch.setattr(ort_webgpu, "swiftshader_manifest", lambda: None)
-    with start("ort-webgpu") as target, pytest.raises(OrtdiffError, match=r"no adapter to run on.*install"):
+    with start("ort-webgpu") as target, pytest.raises(NoAdapter) as raised:
         assert_works(target)
+    assert raised.value.reason == "the WebGPU provider has no adapter to run on"
+    assert raised.value.cure.startswith("install")
 
 
 def test_an_unknown_adapter_is_refused():

@@ -8,7 +8,7 @@ import pytest
 
 import ortdiff
 from ortdiff.errors import OrtdiffError
-from ortdiff.targets.web import hosts, weights
+from ortdiff.targets.web import connection, hosts, weights
 from ortdiff.targets.web import target as web_target
 from ortdiff.targets.web.browser import Browser
 from ortdiff.targets.web.release import find_release
@@ -46,6 +46,9 @@ def test_an_invalid_shader_is_blamed_on_its_node_and_the_walk_goes_on():
     assert finding.nodes == ["resize"]
     assert "WGSL" in finding.message
     assert [row.verdict for row in report.nodes] == ["ok", "fault", "ok"]
+    # The runtime throws nothing, so an application gets wrong values.
+    assert [finding.rule for finding in report.findings if finding.kind == "output"] == ["output/beyond-tolerance"]
+    assert "stops" not in str(report)
 
 
 @pytest.fixture(scope="module")
@@ -145,6 +148,25 @@ def test_a_crashed_page_is_an_error_and_the_target_goes_on():
         assert_works(target)
 
 
+@pytest.mark.parametrize("when", ["as it starts", "between two runtimes"])
+def test_a_browser_that_dies_once_is_started_again(when, monkeypatch):
+    browsers = []
+
+    def launch(host, url):
+        browsers.append(Browser(hosts.Host("false") if when == "as it starts" and not browsers else host, url))
+        return browsers[-1]
+
+    monkeypatch.setattr(connection, "Browser", launch)
+    with start(OLD_JSEP, adapter="swiftshader") as target:
+        assert_works(target)
+        if when == "between two runtimes":
+            target.reset()
+            browsers[0].keeper.terminate()
+            browsers[0].keeper.wait()
+            assert_works(target)
+    assert len(browsers) == 2
+
+
 def test_a_gpu_that_the_browser_cannot_use_gives_way_to_swiftshader_with_a_note(monkeypatch):
     monkeypatch.setattr(web_target, "may_have_gpu", lambda: True)
     monkeypatch.setattr(hosts, "HARDWARE", ("--disable-gpu",))
@@ -166,9 +188,9 @@ def test_an_unknown_adapter_is_refused():
 
 def test_a_served_page_is_behind_its_token_and_works_in_a_browser_of_the_users(capsys):
     def status(path, method="GET"):
-        connection = http.client.HTTPConnection(url.netloc, timeout=10)
-        connection.request(method, path)
-        return connection.getresponse().status
+        client = http.client.HTTPConnection(url.netloc, timeout=10)
+        client.request(method, path)
+        return client.getresponse().status
 
     with start(OLD_JSEP, serve=0, timeout=30) as target:
         url = urlsplit(re.search(r"http://\S+", capsys.readouterr().err)[0])

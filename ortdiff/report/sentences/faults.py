@@ -31,6 +31,4 @@ def wrong_form(seen: facts.WrongForm) -> str:
 def target_error(rule: str, seen: facts.TargetError) -> str:
     if rule == "output/no-outputs":
         return f"the {'second ' if seen.second_model else ''}model stops with an error on the target: {seen.error}"
-    if seen.once:
-        return f"the target failed once between these nodes, and not after a restart: {seen.error}"
     return f"the target failed {'at this node of the second model' if seen.second_model else 'here'}: {seen.error}"

@@ -8,6 +8,8 @@ from concurrent.futures import wait
 
 from ortdiff.errors import OrtdiffError
 from ortdiff.targets.background import in_background
+from ortdiff.targets.messages import tells_of_exhaustion
+from ortdiff.targets.retry import CannotStart, twice
 from ortdiff.targets.runtime import START_SECONDS
 from ortdiff.targets.web import wire
 from ortdiff.targets.web.browser import Browser
@@ -15,16 +17,18 @@ from ortdiff.targets.web.hosts import Host
 from ortdiff.targets.web.release import Release
 from ortdiff.targets.web.server import TIMEOUT_HINT, PageLost, PageServer
 
-
-class CannotStart(OrtdiffError):
-    """The browser or its adapter is at fault, so that another host may do better."""
+# On a driver that it cannot use, Chromium retries for ever. A busy machine is as silent, so this holds only where
+# there is another host to go on to.
+_GIVE_WAY_SECONDS = 15
 
 
 class Connection:
     """Starts in the background on the first of `hosts` that works. With none, the user opens the page."""
 
-    def __init__(self, target: str, release: Release, hosts: Sequence[Host], port: int, start: wire.Chunks) -> None:
-        self._target, self._start_request = target, start
+    def __init__(
+        self, target: str, release: Release, hosts: Sequence[Host], port: int, settings: wire.Header, idle_model: bytes
+    ) -> None:
+        self._target, self._settings, self._idle_model = target, settings, idle_model
         self.host = hosts[0] if hosts else None
         self._server = PageServer(port)
         self._server.files |= {f"runtime/{name}": path for name, path in release.files().items()}
@@ -44,7 +48,7 @@ class Connection:
     def ask(self, parts: Mapping[str, wire.Chunks], timeout: float) -> memoryview:
         self._ready.result()
         if not self._running:
-            self._start()
+            self._start_patiently()
         return self._server.ask("run", parts, timeout)
 
     def forget(self) -> None:
@@ -70,13 +74,18 @@ class Connection:
     def _connect(self, alternatives: Sequence[Host]) -> wire.Header:
         for alternative in alternatives:
             try:
-                return self._start()
+                return self._start(_GIVE_WAY_SECONDS)
             except CannotStart:
-                self.abandon()
                 self.host = alternative
-        return self._start()
+        return self._start_patiently()
 
-    def _start(self) -> wire.Header:
+    def _start_patiently(self) -> wire.Header:
+        return twice(self._start, CannotStart) if self.host else self._start()
+
+    def _start(self, patience: float = START_SECONDS / 2) -> wire.Header:
+        """`patience` is the seconds that the browser has to name an adapter."""
+        if self._server.page and self._server.page.gone.is_set():  # it crashed while idle, and none will follow it
+            self.abandon()
         with self._launching:
             if self.host and not self._browser and not self._closed:
                 self._browser = Browser(self.host, self._server.url)
@@ -84,11 +93,15 @@ class Connection:
         cannot_start = f"target {self._target!r} cannot start"
         try:
             self._server.wait_for_page(math.inf if awaits_user else START_SECONDS, self._obituary)
-            hello, _ = wire.unpack(self._server.ask("start", {"request": self._start_request}, START_SECONDS))
+            request = wire.pack({**self._settings, "patience": patience}, {}, [self._idle_model])
+            hello, _ = wire.unpack(self._server.ask("start", {"request": request}, START_SECONDS))
         except PageLost as error:
-            raise CannotStart(f"{cannot_start}: {str(error).removesuffix(TIMEOUT_HINT)}") from None
+            hello = {"error": str(error).removesuffix(TIMEOUT_HINT)}
+        if "error" in hello and "adapter" in hello and not (hello["lost"] or tells_of_exhaustion(hello["error"])):
+            raise OrtdiffError(f"{cannot_start}: {hello['error']}")  # the runtime's own refusal
         if "error" in hello:
-            raise (OrtdiffError if "adapter" in hello else CannotStart)(f"{cannot_start}: {hello['error']}")
+            self.abandon()
+            raise CannotStart(f"{cannot_start}: {hello['error']}")
         require_options_read(hello, self._target)
         self._running = True
         return hello

@@ -10,9 +10,11 @@ import onnx
 from ortdiff.errors import OrtdiffError
 from ortdiff.model.graph import Model, Node, Value
 from ortdiff.model.piece import Piece
-from ortdiff.targets.base import Capabilities, Outcome, TargetSettings
+from ortdiff.targets.admission import FORCE_CPU
+from ortdiff.targets.base import Adapter, Capabilities, TargetSettings
 from ortdiff.targets.jobs import Assignment, Job, Reply
-from ortdiff.targets.runtime import FORCE_CPU, NO_F16, RuntimeTarget, idle_model
+from ortdiff.targets.runtime import NO_F16, RuntimeTarget
+from ortdiff.targets.trials import idle_model
 from ortdiff.targets.web import wire
 from ortdiff.targets.web.connection import Connection, require_options_read
 from ortdiff.targets.web.hosts import Host, find_browser, how_to_install, installed, may_have_gpu
@@ -48,6 +50,11 @@ class WebTarget(RuntimeTarget):
         runtime = f"onnxruntime-web {release.version or hello['version'] + ' (local build)'}"
         parts = [release.library, runtime, hello["browser"], hello["adapter"], None if hello["f16"] else NO_F16]
         return ", ".join(filter(None, parts))
+
+    @property
+    def adapter(self) -> Adapter | None:
+        hello = self._page.hello
+        return None if self.capabilities.is_cpu else Adapter(hello["adapter"], hello["f16"], hello["software"])
 
     def has_option(self, name: str) -> bool:
         return name in self._page.hello["read"]
@@ -96,8 +103,8 @@ class WebTarget(RuntimeTarget):
             "adapter": self.settings.adapter,
             "options": _typed(self._provider_options()),
         }
-        start = wire.pack(header, {}, [idle_model().SerializeToString()])
-        return Connection(self.name, self._release, hosts, self.settings.serve or 0, start)
+        idle = idle_model().SerializeToString()
+        return Connection(self.name, self._release, hosts, self.settings.serve or 0, header, idle)
 
     def _seek_f16(self) -> None:
         """Moves to Firefox if Chromium's adapter has no shader-f16 and Firefox's has."""
@@ -118,12 +125,6 @@ class WebTarget(RuntimeTarget):
             self._notes[f"Firefox was tried for float16, but {error}."] = None
         self._page.close()
         self._page = self._connect(self._hosts(host.executable))
-
-    def _failure(self, piece: Piece, feeds: Mapping[str, Value], error: str) -> Outcome:
-        try:
-            return super()._failure(piece, feeds, error)
-        except OrtdiffError as lack_of_f16:
-            raise OrtdiffError(f"{lack_of_f16}. {self._way_to_f16()}") from None
 
     def _way_to_f16(self) -> str:
         if not installed("Firefox"):
@@ -154,7 +155,8 @@ class WebTarget(RuntimeTarget):
             return Reply(error=header["error"], loaded=header["loaded"])
         require_options_read(header, self.name)
         everything = [Assignment("", "", on_target=True)]
-        return Reply(dict(tensors), everything if self.capabilities.is_cpu else _assignments(header["placements"]))
+        assignments = everything if self.capabilities.is_cpu else _assignments(header["placements"])
+        return Reply(dict(tensors), assignments, complaint=header.get("complaint"))
 
     def _request(self, job: Job) -> dict[str, wire.Chunks]:
         header: wire.Header = {"session": job.session, "release": job.release}

@@ -60,8 +60,9 @@ function watchWebAssembly(compiled) {
   };
 }
 
-// Runs `work`, and fails with the first WebGPU error that it caused: an invalid shader does not fail a run.
-async function strictly(work) {
+// Runs `work`, and fails with the first WebGPU errors that it caused. The runtime does not: after an invalid shader it
+// returns what its buffers held. Given a `report`, so does this, and the errors become the report's `complaint`.
+async function strictly(work, report) {
   watched.log = [];
   if (watched.lost) throw "the WebGPU device was lost";
   const scopes = watched.devices.flatMap((device) =>
@@ -72,7 +73,9 @@ async function strictly(work) {
   const caught = await Promise.all(scopes.map((device) => device.popErrorScope().catch(() => null)));
   const errors = [...caught.filter(Boolean).map((error) => error.message), ...watched.uncaptured.splice(0)];
   if (outcome.status === "rejected") errors.unshift(explain(outcome.reason));
-  if (errors.length) throw errors.slice(0, 2).join("\n");
+  const text = errors.slice(0, 2).join("\n");
+  if (errors.length && (!report || outcome.status === "rejected")) throw text;
+  if (errors.length) report.complaint = text;
   return outcome.value;
 }
 

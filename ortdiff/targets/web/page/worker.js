@@ -3,17 +3,16 @@
 
 importScripts("wire.js", "watch.js", "weights.js", "session.js");
 
-const ADAPTER_MILLISECONDS = 15000; // on a driver that it cannot use, Chromium retries for ever
 const sessions = new Map();
 const address = (path) => new URL(path, location.href).href;
 
-async function chooseAdapter(wanted) {
+async function chooseAdapter(wanted, seconds) {
   if (!navigator.gpu) throw "this browser has no WebGPU, or the page was not opened as 127.0.0.1 or localhost";
   const requestAdapter = navigator.gpu.requestAdapter.bind(navigator.gpu);
   const names = new Set();
   const choices = [{ powerPreference: "high-performance" }, { powerPreference: "low-power" }, { forceFallbackAdapter: true }];
   for (const choice of choices) {
-    const silence = new Promise((resolve) => setTimeout(resolve, ADAPTER_MILLISECONDS, "silence"));
+    const silence = new Promise((resolve) => setTimeout(resolve, 1000 * seconds, "silence"));
     const adapter = await Promise.race([requestAdapter(choice), silence]);
     if (adapter === "silence") throw "the browser's GPU process does not answer";
     if (!adapter) continue;
@@ -21,7 +20,8 @@ async function chooseAdapter(wanted) {
     names.add(name);
     if (name.toLowerCase().includes((wanted ?? "").toLowerCase())) {
       navigator.gpu.requestAdapter = () => requestAdapter(choice);
-      return { adapter: name, f16: adapter.features.has("shader-f16") };
+      const software = Boolean(adapter.info.isFallbackAdapter ?? adapter.isFallbackAdapter);
+      return { adapter: name, f16: adapter.features.has("shader-f16"), software };
     }
   }
   throw names.size ? `no adapter matches '${wanted}'; the browser has: ${[...names].join("; ")}` : "the browser has no WebGPU adapter";
@@ -45,7 +45,7 @@ async function start(request, report, { lasting }) {
   provider = request.provider;
   report.browser = browserName();
   if (provider === "webgpu") {
-    Object.assign(report, await chooseAdapter(request.adapter));
+    Object.assign(report, await chooseAdapter(request.adapter, request.patience));
     watchDevices();
     if (report.browser.startsWith("Firefox")) hurryReadBacks();
   } else {
@@ -75,7 +75,7 @@ async function run(request, report, { number }) {
     }
     report.placements = watched.log.filter((line) => line.includes("VerifyEachNodeIsAssignedToAnEp"));
     return session.run(request.tensors, request.wanted, request.carry);
-  });
+  }, report);
   if (request.release) sessions.delete(request.session);
   if (!sessions.has(request.session)) await session.release();
   return outputs;
