@@ -6,19 +6,16 @@ import platform
 import numpy as np
 
 from ortdiff import __version__
+from ortdiff.devices.arithmetic import LARGEST_FACTOR, SAMPLES, Arithmetic
 from ortdiff.errors import OrtdiffError
 from ortdiff.model.graph import Array
+from ortdiff.report.arithmetic import checks_of
 from ortdiff.report.checkup import Check, Checkup
 from ortdiff.targets.availability import runtime_availability
-from ortdiff.text import figure
 from ortdiff.webgpu import Tensor, elementwise
 from ortdiff.webgpu.adapters import Adapter, choose_adapter, list_adapters
 from ortdiff.webgpu.context import Context
 from ortdiff.webgpu.device import open_device
-
-SAMPLES = 100_001
-LARGEST_FACTOR = 512
-FINE = 1e-5  # an error above this is worth a user's attention
 
 
 def examine(adapter: str | None = None) -> Checkup:
@@ -50,44 +47,34 @@ def _described(adapter: Adapter) -> Check:
 
 def measure_arithmetic(adapter: Adapter) -> list[Check]:
     with Context(open_device(adapter), None).active():
-        return [_division(), _sine(), _power(), _tanh()]
+        return checks_of(Arithmetic(*_division(), *_sine(), *_power(), *_tanh()))
 
 
-def _sine() -> Check:
+def _sine() -> list[float]:
     angles = (np.linspace(-limit, limit, SAMPLES, dtype=np.float32) for limit in (np.pi, 1e5))
-    near, far = (np.abs(_evaluate("sin(x)", x=x) - np.sin(x, dtype=np.float64)).max() for x in angles)
-    return Check("sin", f"absolute error {figure(near)} on ±π, {figure(far)} on ±100,000", near < FINE and far < FINE)
+    return [np.abs(_evaluate("sin(x)", x=x) - np.sin(x, dtype=np.float64)).max() for x in angles]
 
 
-def _power() -> Check:
+def _power() -> tuple[float, float]:
     x, y = np.random.default_rng(0).uniform((0.01, -4), (100, 4), (SAMPLES, 2)).astype(np.float32).T.copy()
     error = np.abs(_evaluate("pow(x, y)", x=x, y=y) / np.power(x, y, dtype=np.float64) - 1).max()
-    square = _evaluate("pow(x, y)", x=np.array([-3], np.float32), y=np.array([2], np.float32))[0]
-    text = f"relative error {figure(error)} for bases to 100 and exponents to ±4; pow(-3, 2) = {square:g}"
-    return Check("pow", text, error < FINE and abs(square / 9 - 1) < FINE)
+    return error, _evaluate("pow(x, y)", x=np.array([-3], np.float32), y=np.array([2], np.float32))[0]
 
 
-def _tanh() -> Check:
+def _tanh() -> tuple[float, float]:
     x = np.linspace(-10, 10, SAMPLES, dtype=np.float32)
     error = np.abs(_evaluate("tanh(x)", x=x) - np.tanh(x, dtype=np.float64)).max()
-    large = _evaluate("tanh(x)", x=np.array([100], np.float32))[0]
-    text = f"absolute error {figure(error)} on ±10; tanh(100) = {large:g}"
-    return Check("tanh", text, error < FINE and abs(large - 1) < FINE)
+    return error, _evaluate("tanh(x)", x=np.array([100], np.float32))[0]
 
 
-def _division() -> Check:
+def _division() -> tuple[float, float, float, float, float]:
     """Whole quotients are the ones that matter: a Floor turns their last bit into an error of one."""
     whole = np.arange(1, LARGEST_FACTOR + 1, dtype=np.float32)
     quotients, divisors = (grid.ravel() for grid in np.meshgrid(whole, whole, indexing="ij"))
     results = _evaluate("x / y", x=quotients * divisors, y=divisors)
     low, high = results < quotients, results > quotients
-    if not (low | high).any():
-        text = f"exact on all {results.size:,} whole quotients tried; many GPUs are not, which --arithmetic simulates"
-        return Check("division", text)
     first = (low if low.any() else high).argmax()
-    example = f"{quotients[first] * divisors[first]:g} / {divisors[first]:g} = {results[first]!s}"
-    text = f"of {results.size:,} whole quotients, {low.sum():,} are too low and {high.sum():,} too high: {example}"
-    return Check("division", text, False)
+    return low.sum(), high.sum(), quotients[first] * divisors[first], divisors[first], results[first]
 
 
 def _evaluate(expression: str, **operands: Array) -> Array:

@@ -1,0 +1,1 @@
+"""Devices that we do not own: a static site that measures them, and the judging of the file that they send back."""
