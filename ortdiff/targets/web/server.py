@@ -28,7 +28,7 @@ from ortdiff.targets.web.wire import Chunks
 
 PAGE = Path(__file__).with_name("page")
 TIMEOUT_HINT = " (--timeout)"
-_TYPES = {".html": "text/html", ".js": "text/javascript", ".mjs": "text/javascript", ".wasm": "application/wasm"}
+TYPES = {".html": "text/html", ".js": "text/javascript", ".mjs": "text/javascript", ".wasm": "application/wasm"}
 _POLL_SECONDS = 0.1
 _HEARTBEAT_SECONDS = 10
 
@@ -131,7 +131,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._hold_commands()
         elif path in self.server.files:
             file = self.server.files[path]
-            self._respond([file.read_bytes()], _TYPES.get(file.suffix, "application/octet-stream"))
+            self._respond([file.read_bytes()], TYPES.get(file.suffix, "application/octet-stream"))
         elif request and path and (chunks := request.parts.get(path.removeprefix(f"{request.number}/"))):
             self._respond(chunks, "application/octet-stream")
         else:
