@@ -45,7 +45,7 @@ def open_target(name: str, settings: "TargetSettings") -> "Target":
     if kind == "ort-webgpu":
         from ortdiff.targets.ort_webgpu import OrtWebGpuTarget
 
-        return OrtWebGpuTarget(settings)
+        return OrtWebGpuTarget(settings, name)
     from ortdiff.targets.web.target import WebTarget
 
     return WebTarget(name, settings)
@@ -86,7 +86,7 @@ def _kind(name: str) -> str:
     if kind not in _SETTINGS:
         known = [*(known for known in _SETTINGS if ":" not in known), "ort:cpu", "ort:cuda"]
         raise OrtdiffError(f"unknown target {name!r}; the targets are {', '.join(_SETTINGS)}{closest(kind, known)}")
-    if pinned and kind not in _VERSIONED:
+    if pinned and kind not in (*_VERSIONED, "ort-webgpu"):
         raise OrtdiffError(f"target {stated!r} takes no @version; only {', '.join(_VERSIONED)} do")
     return kind
 
