@@ -11,7 +11,7 @@ from ortdiff.model.piece import cut
 from ortdiff.webgpu import adapters, constants
 from ortdiff.webgpu.device import open_device
 from tests.arrays import ints, values
-from tests.kernels import assert_close, check, on_cpu, on_gpu, one_node, outcome, run, small_bindings, target
+from tests.kernels import ADAPTER, assert_close, check, on_cpu, on_gpu, one_node, outcome, run, small_bindings, target
 from tests.models import model, node
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "kernels"
@@ -84,7 +84,7 @@ def test_a_new_size_compiles_no_new_shader():
     def run_all(size):
         for op in ("Softmax", "Transpose", "Exp"):
             run(op, values((size + 2, size)))
-        return len(open_device(target().adapter).pipelines)
+        return len(open_device(adapters.choose_adapter(ADAPTER)).pipelines)
 
     assert run_all(5) == run_all(131)
 
@@ -187,7 +187,7 @@ def test_a_broken_kernel_file(tmp_path, text, message):
 
 
 def test_choosing_an_adapter():
-    chosen = target().adapter
+    chosen = adapters.choose_adapter(ADAPTER)
     assert adapters.choose_adapter(str(chosen.index)) == adapters.choose_adapter(str(chosen).upper()) == chosen
     with pytest.raises(OrtdiffError, match=r"no adapter matches 'abacus'.* 0: "):
         adapters.choose_adapter("abacus")
@@ -220,7 +220,7 @@ def test_weights_that_come_back_stay_on_the_device_within_a_budget(monkeypatch):
     feeds, weights = {"x": values((5, 6))}, {"u": values((6, 6), seed=1), "v": values((6, 6), seed=2)}
     proto = model([node("MatMul", "x u", "h"), node("MatMul", "h v", "y")], feeds, constants=weights)
     loaded, wgpu, uploads = load_model(proto), target(), []
-    device = open_device(wgpu.adapter)
+    device = open_device(adapters.choose_adapter(ADAPTER))
     upload = device.upload
     monkeypatch.setattr(device, "upload", lambda words: uploads.append(words.tobytes()) or upload(words))
     monkeypatch.setattr(constants, "KEPT_BYTES", weights["u"].nbytes)
