@@ -4,13 +4,13 @@ import gc
 import importlib
 import io
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 import click
 
+from ortdiff.cli.interruption import interrupted, watch_for_signals
 from ortdiff.errors import OrtdiffError
 from ortdiff.targets.heap import keep_freed_memory
 from ortdiff.text import plain
@@ -19,15 +19,8 @@ COULD_NOT_COMPARE = 2
 COMMANDS = ("bisect", "doctor", "fix")  # each is the `command` of the module of that name
 
 
-class _Terminated(KeyboardInterrupt):
-    """Unwinds like Ctrl-C, so that browsers, servers and temporary files are released."""
-
-
 def main() -> NoReturn:
-    for name in ("SIGTERM", "SIGHUP"):
-        number = getattr(signal, name, None)
-        if number and signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, _terminate)
+    watch_for_signals()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # on Windows a pipe would get a code page that lacks our signs
             is_chosen = stream.isatty() or "PYTHONIOENCODING" in os.environ
@@ -45,8 +38,8 @@ def run(arguments: Sequence[str]) -> int:
     module, name = "compare", "ortdiff"
     if arguments and arguments[0] in COMMANDS:
         module, name, arguments = arguments[0], f"ortdiff {arguments[0]}", arguments[1:]
-    command: click.Command = importlib.import_module(f"ortdiff.cli.{module}").command
     try:
+        command: click.Command = importlib.import_module(f"ortdiff.cli.{module}").command
         with command.make_context(name, list(arguments)) as context:
             return int(command.invoke(context))
     except click.exceptions.Exit as finished:  # --help, --version
@@ -54,8 +47,7 @@ def run(arguments: Sequence[str]) -> int:
     except click.ClickException as error:
         error.show()
     except KeyboardInterrupt as interrupt:
-        _complain("interrupted")
-        return 128 + int(interrupt.args[0] if isinstance(interrupt, _Terminated) else signal.SIGINT)
+        return interrupted(interrupt)
     except OrtdiffError as error:
         _complain(str(error))
     except MemoryError:
@@ -65,11 +57,6 @@ def run(arguments: Sequence[str]) -> int:
             sys.excepthook(type(error), error, error.__traceback__)
         _complain(f"unexpected {type(error).__name__}: {error} (set ORTDIFF_TRACEBACK=1 to see where)")
     return COULD_NOT_COMPARE
-
-
-def _terminate(number: int, frame: object) -> NoReturn:
-    signal.signal(number, lambda *_: None)  # `timeout` signals twice, and the second must not cut the clean-up short
-    raise _Terminated(number)
 
 
 def _complain(message: str) -> None:

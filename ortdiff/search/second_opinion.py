@@ -22,5 +22,6 @@ def second_opinion(model: Model, witness: Witness, runtime: Target) -> SecondOpi
         return SecondOpinion("off", own.description)
     if any(report.ran_on == "cpu" for report in ledger.nodes.values()):
         return SecondOpinion("no-kernel")
-    same_adapter = own.description.rpartition(",")[0] in runtime.description or runtime.capabilities.is_cpu
+    is_alike = bool(own.adapter and runtime.adapter and own.adapter.name == runtime.adapter.name)
+    same_adapter = is_alike or runtime.capabilities.is_cpu
     return SecondOpinion("right", own.description, same_adapter)
