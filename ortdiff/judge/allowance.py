@@ -33,7 +33,7 @@ def is_plain_rounding(node: Node, actual: Array, cpu: Array, largest: float, pre
         return True
     if not is_float(cpu):
         return False
-    atol, rtol = _base(node, cpu, precision)
+    atol, rtol = base_allowance(node, cpu, precision)
     return largest <= atol or all(within(first, second, atol, rtol) for first, second in blocks(actual, cpu))
 
 
@@ -49,7 +49,7 @@ def check(
         is_few = not node.op.startswith("Q") or np.count_nonzero(actual != cpu) <= 2 + cpu.size / 20
         return beyond(actual, cpu, float(rounds_a_float and is_few))
     magnitude = np.abs(cpu if np.isfinite(cpu).all() else np.nan_to_num(cpu, posinf=0, neginf=0))
-    atol, rtol = _base(node, cpu, precision)
+    atol, rtol = base_allowance(node, cpu, precision)
     base = np.asarray(atol + rtol * magnitude)
     if node.op in ("Div", "Reciprocal"):  # WGSL has no bound where the divisor's reciprocal is subnormal
         return beyond(actual, cpu, base + magnitude * (np.abs(inputs[-1]) > 1 / precision.tiny))
@@ -114,7 +114,7 @@ def scatter_of_sum(length: int, magnitude: Array, typical: float, precision: Pre
     return np.asarray(ROUNDING_DEVIATION * precision.eps * np.sqrt(length / 3) * np.hypot(magnitude, typical))
 
 
-def _base(node: Node, cpu: Array, precision: Precision) -> tuple[float, float]:
+def base_allowance(node: Node, cpu: Array, precision: Precision) -> tuple[float, float]:
     if node.op in ops.CASTING:
         return precision.tiny, precision.eps
     if ops.is_exact(node):
