@@ -1,7 +1,6 @@
 """Read an ONNX file into a `Model`."""
 
-import graphlib
-import heapq
+import copy
 import os
 from collections import ChainMap, Counter
 from collections.abc import Iterable, Mapping
@@ -15,6 +14,8 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.model.functions import instantiate
 from ortdiff.model.graph import Array, Graph, Model, Node, Stated
 from ortdiff.model.mapping import map_file
+from ortdiff.model.mistyped import may_be_mistyped, mend_types
+from ortdiff.model.protos import in_execution_order, name_of, subgraphs_of
 from ortdiff.model.skim import skimmed
 from ortdiff.model.weights import WeightReader, refuse_lfs_pointer
 from ortdiff.text import listed
@@ -23,13 +24,14 @@ ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | Mode
 
 MAX_DEPTH = 24  # of subgraphs and function calls
 MAX_NODES = 1_000_000
+_ORT_FORMAT = b"ORTM"  # the identifier of its flatbuffer
 
 
 def load_model(source: ModelSource) -> Model:
     if isinstance(source, Model):
         return source
     if isinstance(source, onnx.ModelProto):
-        return _Loader(source, None).model
+        return _Loader(copy.deepcopy(source) if may_be_mistyped(source) else source, None).model
     if isinstance(source, bytes):
         return _Loader(_parse(source, "the model"), None).model
     path = Path(source)
@@ -53,6 +55,11 @@ def _models_in(folder: Path) -> str:
 def _parse(data: bytes | memoryview, label: str) -> onnx.ModelProto:
     if not data:
         raise OrtdiffError(f"{label} is empty")
+    if data[4:8] == _ORT_FORMAT:
+        raise OrtdiffError(
+            f"{label} is in ONNX Runtime's own .ort format, which cannot be turned back into ONNX; "
+            "give the .onnx file that it was converted from"
+        )
     try:
         proto = onnx.ModelProto.FromString(data)  # type: ignore[arg-type]
     except DecodeError as error:
@@ -94,6 +101,7 @@ class _Loader:
 
         if self._inlined_size(proto.graph.node, 0) > MAX_NODES:
             raise OrtdiffError(f"with its functions inlined the model is beyond the limit of {MAX_NODES:,} nodes")
+        mistyped = mend_types(proto)
         self.model = model = Model(Graph([], (), ()), {}, opsets, {}, path=path)
         graph = self._graph(proto.graph, ChainMap(), "")
         if not graph.outputs:
@@ -104,7 +112,7 @@ class _Loader:
         used = {node.domain for node in graph.all_nodes()} | {""}
         model.opsets = {domain: version for domain, version in opsets.items() if domain in used}
         stated_opsets = {_domain(opset.domain): opset.version for opset in proto.opset_import}
-        model.stated = Stated(proto.ir_version, stated_opsets, tuple(self._repeated_names))
+        model.stated = Stated(proto.ir_version, stated_opsets, tuple(self._repeated_names), mistyped)
 
     def _inlined_size(self, nodes: Iterable[onnx.NodeProto], depth: int) -> int:
         if depth > MAX_DEPTH:
@@ -115,7 +123,7 @@ class _Loader:
             if key in self._functions and key not in self._sizes:
                 self._sizes[key] = self._inlined_size(self._functions[key].node, depth + 1)
             size += self._sizes.get(key, 1) + sum(
-                self._inlined_size(g.node, depth + 1) for g in _subgraphs(node).values()
+                self._inlined_size(g.node, depth + 1) for g in subgraphs_of(node).values()
             )
         return size
 
@@ -137,8 +145,8 @@ class _Loader:
 
     def _nodes(self, protos: Iterable[onnx.NodeProto], names: ChainMap[str, str], scope: str) -> list[Node]:
         nodes = []
-        for proto in _in_execution_order(list(protos)):
-            name = proto.name or f"{proto.op_type}:{next(filter(None, proto.output), '')}"
+        for proto in in_execution_order(list(protos)):
+            name = name_of(proto)
             if not isinstance(name, str) or not isinstance(proto.op_type, str):  # protobuf gives bytes for bad UTF-8
                 raise OrtdiffError(f"the model is damaged: the name or op of node {name!r} is not text")
             name = self._node_names.claim(name, _within(scope, name))
@@ -157,7 +165,8 @@ class _Loader:
             raise OrtdiffError(f"the model is invalid: node {name!r} needs an ai.onnx opset, and none is imported")
         inputs = tuple(tensor and _resolve(tensor, names, f"node {name!r}") for tensor in proto.input)
         subgraphs = {
-            key: self._graph(graph, names, _within(scope, f"{name}.{key}")) for key, graph in _subgraphs(proto).items()
+            key: self._graph(graph, names, _within(scope, f"{name}.{key}"))
+            for key, graph in subgraphs_of(proto).items()
         }
         outputs = tuple(tensor and self._define(tensor, names) for tensor in proto.output)
         if proto.op_type == "Constant" and not domain:
@@ -188,39 +197,3 @@ def _resolve(name: str, names: Mapping[str, str], reader: str) -> str:
         return names[name]
     except KeyError:
         raise OrtdiffError(f"the model is invalid: {reader} reads {name!r}, which nothing produces") from None
-
-
-def _subgraphs(node: onnx.NodeProto) -> dict[str, onnx.GraphProto]:
-    return {attribute.name: attribute.g for attribute in node.attribute if attribute.type == onnx.AttributeProto.GRAPH}
-
-
-def _mentions(node: onnx.NodeProto) -> list[str]:
-    """The names that a node reads from its own graph or an outer one."""
-    names = list(node.input)
-    for graph in _subgraphs(node).values():
-        local = {name for inner in graph.node for name in inner.output}
-        local |= {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
-        names += [name for inner in graph.node for name in _mentions(inner) if name not in local]
-    return names
-
-
-def _in_execution_order(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """The file's order where it is valid. ONNX Runtime accepts any order, and converters rely on that."""
-    producer = {name: position for position, node in enumerate(nodes) for name in node.output if name}
-    needs = [[producer[name] for name in _mentions(node) if name in producer] for node in nodes]
-    if all(need < position for position, needed in enumerate(needs) for need in needed):
-        return nodes
-    sorter = graphlib.TopologicalSorter(dict(enumerate(needs)))
-    try:
-        sorter.prepare()
-    except graphlib.CycleError as error:
-        raise OrtdiffError(f"the model is invalid: node {nodes[error.args[1][0]].name!r} depends on itself") from error
-    ready: list[int] = []
-    ordered = []
-    while sorter.is_active():
-        for position in sorter.get_ready():
-            heapq.heappush(ready, position)
-        position = heapq.heappop(ready)
-        ordered.append(nodes[position])
-        sorter.done(position)
-    return ordered

@@ -1,5 +1,6 @@
-"""Where ONNX Runtime's integer products keep their operands, and the same products without signed ones."""
+"""Quantised ops: what they stand for, where products keep their operands, and those products without saturation."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -30,6 +31,19 @@ INTEGER_PRODUCTS: dict[str, tuple[Operand, ...]] = {
     "DynamicQuantizeMatMul": (_FLOATS, Operand(1, 3)),
     "DynamicQuantizeLSTM": (_FLOATS, Operand(1, 9), Operand(2, 11)),
 }
+
+_QUANTISED_FORM = re.compile(
+    r"^(QLinear|DynamicQuantize|Q(?=[A-Z]))|(Integer|IntegerToFloat|NBits|Bnb4|BlockQuantized)$"
+)
+
+
+def plain_op(node: Node) -> str:
+    """The op that a quantiser made it from: MatMul for MatMulInteger, QLinearMatMul and MatMulNBits."""
+    return _QUANTISED_FORM.sub("", node.op)
+
+
+def is_quantised_op(node: Node) -> bool:
+    return node.op in ("QuantizeLinear", "DequantizeLinear") or plain_op(node) != node.op
 
 
 def unsigned(levels: Array) -> Array:

@@ -1,4 +1,4 @@
-"""`--against`: the first model on the CPU, a second one on the target, matched by tensor name.
+"""`--against`: the first model on the CPU, a second one on the target.
 
 Between matched tensors the first model's nodes are replayed on the second's tensors, so what differs at the end of such
 a stretch was made inside it. Nothing is healed.
@@ -14,6 +14,7 @@ from ortdiff.judge.wgsl import is_float
 from ortdiff.model.graph import Model, Node, Value, free_names
 from ortdiff.model.piece import is_constant
 from ortdiff.observe import schedule
+from ortdiff.observe.differences import Differences
 from ortdiff.observe.ledger import Requests
 from ortdiff.observe.randoms import Randoms
 from ortdiff.observe.run import Counterpart, Run
@@ -40,6 +41,8 @@ class _Against:
         self._second = SecondModel(second, target, line, self._randoms)
         self._counterparts: dict[Node, Counterpart] = {}
         matches = self._second.matches
+        self._differences = Differences(*self._second.skeletons, matches, sides.cpu)
+        self._is_cpu = target.capabilities.is_cpu
         for node in line.nodes:
             if ends := {name: matches[name] for name in node.writes if name in matches}:
                 stretch = line.leading_to([next(iter(ends))], matches)
@@ -60,7 +63,8 @@ class _Against:
         for charge in second.charges:
             sides.ledger.file(charge)
         computed = sum(len(node.writes) for node in nodes if not is_constant(node))
-        notes = [f"{len(second.matches):,} of {computed:,} tensors have a namesake in the second model."]
+        notes = [f"{len(second.matches):,} of {computed:,} tensors have a counterpart in the second model."]
+        notes += [f"The second model's input {own} is fed as {name}." for name, own in second.renamed_inputs.items()]
         return Run(
             self._first, second.shipment, sides.standard(), sides.ledger, second.halves, sides.lineage.trails, None,
             counterparts=self._counterparts, notes=[*notes, *self._randoms.notes()],
@@ -96,6 +100,7 @@ class _Against:
             observation, ruling, tensors = sides.judge(
                 counterpart.nodes, seen, replayed, placement, coarseness, named=named
             )
+            ruling = self._differences.explained(observation, ruling, self._is_cpu or placement == "cpu")
             for inner in named[:-1]:
                 sides.ledger.place(inner, observation.placement)
         tensors = [

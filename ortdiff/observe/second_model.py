@@ -1,6 +1,5 @@
 """The second model of `--against`: which of its tensors match the first's, and running it up to them."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,14 +11,17 @@ from ortdiff.findings import Placement
 from ortdiff.judge.observation import Charge, Coarseness, charge
 from ortdiff.judge.wgsl import FLOAT16, FLOAT32
 from ortdiff.model.graph import Model, Node, Value
+from ortdiff.model.quantised import is_quantised_op
 from ortdiff.model.slicing import with_overrides, without
 from ortdiff.observe.cpu import ModelCpu
 from ortdiff.observe.execute import run_unoptimised
 from ortdiff.observe.failures import brief
 from ortdiff.observe.line import Line
+from ortdiff.observe.matching import match_tensors
 from ortdiff.observe.randoms import Randoms, distribution
 from ortdiff.observe.run import Shipment
 from ortdiff.observe.schedule import scheduled, store
+from ortdiff.observe.skeleton import FLOATS, Skeleton
 from ortdiff.targets.base import Target
 
 
@@ -29,15 +31,15 @@ class SecondModel:
         own_randoms = list(filter(Randoms(model, 0, feeds).covers, model.graph.nodes))
         if len(own_randoms) != len(randoms.nodes) or len(model.graph.outputs) != len(first.model.graph.outputs):
             raise OrtdiffError("the two models differ in their number of outputs or of random nodes")
-        given = dict(feeds)
+        given, drawn = dict(feeds), dict[str, str]()
         self.charges: list[Charge] = []
         for own, other in zip(own_randoms, randoms.nodes, strict=True):
-            given |= {name: feeds[source] for name, source in zip(own.writes, other.writes, strict=False)}
+            drawn |= dict(zip(other.writes, own.writes, strict=False))
             if distribution(own) != distribution(other):
                 evidence = ChangedRandom(distribution(own), distribution(other))
                 self.charges.append(charge("fault/changed-random", [other], evidence, size=1.0))
-        if missing := [name for name in model.graph.inputs if name not in feeds]:
-            raise OrtdiffError(f"the second model needs input {missing[0]!r}, which the first does not have")
+        self.renamed_inputs = _renamed_inputs(first, model)
+        given |= {own: feeds[name] for name, own in (drawn | self.renamed_inputs).items()}
         types = {name: _declared_type(model, name) for name in (*model.graph.inputs, *model.overridable)}
         types |= {name: _drawn_type(model, node) for node in own_randoms for name in node.writes[:1]}
         types |= {name: 0 for node in own_randoms for name in node.writes[1:]}
@@ -46,7 +48,9 @@ class SecondModel:
         nodes = without(model.graph.nodes, {node.index for node in own_randoms})
         self.shipment = Shipment(self._model, nodes, own_feeds, _paired_outputs(first.model, model))
         self._line = self.shipment.line
-        self.matches = self._match(first)  # the first model's tensor: this model's
+        self.skeletons = Skeleton(first), Skeleton(self._line)
+        fed = {name: name for name in feeds if name in own_feeds} | drawn | self.renamed_inputs
+        self.matches = match_tensors(*self.skeletons, fed, self.shipment.names)  # the first model's tensor: this one's
 
         self._matched = set(self.matches.values())
         self._values: dict[str, Value] = {**self._model.constants, **own_feeds}
@@ -106,29 +110,24 @@ class SecondModel:
             self.charges.append(charge("fault/target-error", [node], evidence, "avoid-kernel", size=1.0))
             store(node, ModelCpu(self._model, widen=False).outputs_of(node, self._values), self._values)
 
-    def _match(self, first: Line) -> dict[str, str]:
-        pairs, readers = {name: name for name in first.producers} | dict(self.shipment.names), self._line.readers
-
-        def after_quantisation(name: str) -> str:
-            """A quantiser may take over a Relu or Clip: only the dequantised tensor is then the same quantity."""
-            if [node.op for node in readers.get(name, ())] != ["QuantizeLinear"] or name in self._model.graph.outputs:
-                return name
-            followers = readers.get(readers[name][0].outputs[0], ())
-            return next((node.outputs[0] for node in followers if node.op == "DequantizeLinear"), name)
-
-        matches: dict[str, str] = {}
-        for name, own in pairs.items():
-            computed_in_both = name in first.producers and own in self._line.producers
-            if computed_in_both and name not in first.model.constants and own not in self._model.constants:
-                matches[after_quantisation(own) if first.producers[name].op != "DequantizeLinear" else own] = name
-        return {name: own for own, name in matches.items()}
-
     def _levels(self, node: Node) -> int:
-        if not re.search("[qQ]uantize|Integer|NBits|^Q[A-Z]", node.op):
+        if not is_quantised_op(node):
             return 0
         types = [self._model.constants[name].dtype.name for name in node.reads if name in self._model.constants]
         bits = node.attributes.get("bits", 4 if "NBits" in node.op or any("int4" in name for name in types) else 8)
         return int(2 ** (bits - 1) - 1) or 1
+
+
+def _renamed_inputs(first: Line, second: Model) -> dict[str, str]:
+    """The inputs that have no namesake, by position."""
+    spare = [name for name in first.model.graph.inputs if name not in second.graph.inputs]
+    missing = [name for name in second.graph.inputs if name not in first.feeds]
+    pairs = dict(zip(spare, missing, strict=True)) if len(spare) == len(missing) else {}
+    for own in missing:
+        name = next((name for name in pairs if pairs[name] == own), None)
+        if name is None or (_declared_type(first.model, name) in FLOATS) != (_declared_type(second, own) in FLOATS):
+            raise OrtdiffError(f"the second model needs input {own!r}, which the first does not have")
+    return pairs
 
 
 def _paired_outputs(first: Model, second: Model) -> dict[str, str]:
