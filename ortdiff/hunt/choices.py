@@ -6,9 +6,10 @@ is left is what a defect needs.
 
 import random
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias, TypeVar, cast
+from typing import TypeVar, cast
 
-Chosen: TypeAlias = str | int | float | bool
+from ortdiff.hunts import Chosen
+
 T = TypeVar("T", bound=Chosen)
 
 SMALL = tuple(range(1, 13))

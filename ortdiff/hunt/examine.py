@@ -31,7 +31,7 @@ _UNKNOWN = re.compile(
     "|Type Error|is till opset|Kernel not found"
 )
 _UNSUPPORTED = re.compile(r"unsupported|not (\w+ ){0,2}(support|implement)|only (\w+ )?support|supported only", re.I)
-_CRASHED = re.compile(r"process (died|ended|was killed)|did not answer|hung|Aborted\(|device (is |was )?lost", re.I)
+_CRASHED = re.compile(r"process crashed|page crashed|runtime hung|Aborted\(|device (is |was )?lost", re.IGNORECASE)
 _ALIKE = {"fault/not-finite": "fault/wrong-values"}  # what an element holds that was never written is chance
 
 

@@ -9,7 +9,8 @@ import onnx
 
 from ortdiff.errors import OrtdiffError
 from ortdiff.hunt import neighbours, values
-from ortdiff.hunt.choices import Choices, Chosen
+from ortdiff.hunt.choices import Choices
+from ortdiff.hunts import Chosen
 from ortdiff.hunt.draw import Draw, Recipe, Unsuitable
 from ortdiff.hunt.families import RECIPES
 from ortdiff.hunt.graph import GraphBuilder

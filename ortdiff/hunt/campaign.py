@@ -1,0 +1,163 @@
+"""A hunt without a model: draw graphs until time is up, and make one defect of all the failures that share a cause."""
+
+import itertools
+import random
+import threading
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from ortdiff.findings import Remark
+from ortdiff.hunt.clock import Clock, TimeIsUp
+from ortdiff.hunt.defect import Defect
+from ortdiff.hunt.draw import Recipe, Unsuitable
+from ortdiff.hunt.examine import Failure, Fate, examine
+from ortdiff.hunt.investigate import Investigation
+from ortdiff.hunt.sketch import Drawn, Scope, Sketch, build
+from ortdiff.hunts import KeptDefect
+from ortdiff.targets.base import Target
+
+_DRAWS = 20  # for one graph, until its choices fit together
+_REMEMBERED = 200  # graphs, after which a target is restarted, so that its shaders do not pile up
+_PAST_A_KNOWN_ERROR = 0.1  # the share of the graphs with what it needs that run all the same
+
+
+class Campaign:
+    """Each target works in a thread of its own. The seed alone decides which graphs are drawn."""
+
+    def __init__(
+        self,
+        subjects: Sequence[tuple[Recipe, str]],
+        scope: Scope,
+        seed: int,
+        clock: Clock,
+        remarks_on: Callable[[Failure, Target], tuple[Remark, ...]],
+        tell: Callable[["Campaign"], object] = lambda _: None,
+    ) -> None:
+        self._subjects, self._scope, self._seed, self._clock = subjects, scope, seed, clock
+        self._remarks_on, self._tell = remarks_on, tell
+        self._lock = threading.RLock()
+        self._cards = enumerate(self._deal())
+        self._suspects: list[tuple[Failure, list[Drawn]]] = []  # each with the graphs of its op that ran before it
+        self._open: list[Failure] = []  # under investigation
+        self.defects: list[Defect] = []
+        self.fates: defaultdict[Fate, Counter[str]] = defaultdict(Counter)
+        self.tried = 0
+        self.unrepeated: Counter[str] = Counter()
+
+    def recall(self, kept: KeptDefect, target: Target) -> bool:
+        """Whether an earlier hunt's defect is still there. It is not shrunk again."""
+        self._clock.check()
+        with suppress(Unsuitable):
+            drawn = build(Sketch(kept.recipe, kept.ops[0], kept.choices, kept.seed), self._scope)
+            target.reset()
+            if failure := examine(drawn, target).failure:
+                remarks = self._remarks_on(failure, target)
+                self.defects.append(Defect(failure, kept.ops, [kept.needs], True, kept.name, remarks))
+                return True
+        return False
+
+    def work(self, target: Target) -> None:
+        earlier: deque[Drawn] = deque()
+        with suppress(TimeIsUp), np.errstate(all="ignore"):
+            while True:
+                self._clock.check()
+                self._tell(self)
+                if suspect := self._next_suspect():
+                    try:
+                        self._investigate(*suspect, target)
+                    finally:
+                        self._open.remove(suspect[0])
+                elif drawn := self._draw():
+                    self._explore(drawn, earlier, target)
+
+    def _deal(self) -> Iterator[tuple[Recipe, str]]:
+        """Every op has its turn before any has many."""
+        chance = random.Random(self._seed)
+        deck = [each for each in self._subjects for _ in range(max(1, 2 * each[0].weight // len(each[0].ops)))]
+        return itertools.chain.from_iterable(chance.sample(deck, len(deck)) for _ in itertools.count())
+
+    def _draw(self) -> Drawn | None:
+        with self._lock:
+            number, (recipe, op) = next(self._cards)
+        chance = random.Random(f"{self._seed} {number}")
+        for _ in range(_DRAWS):
+            with suppress(Unsuitable):
+                drawn = build(Sketch(recipe.name, op, {}, chance.randrange(2**31)), self._scope, chance)
+                errors = (defect for defect in self.defects if defect.failure.is_error and defect.is_shrunk)
+                is_doomed = any(defect.triggers_in(drawn.sketch) is not None for defect in errors)
+                return None if is_doomed and chance.random() > _PAST_A_KNOWN_ERROR else drawn  # it costs a restart
+        return None
+
+    def _explore(self, drawn: Drawn, earlier: deque[Drawn], target: Target) -> None:
+        if len(earlier) == _REMEMBERED:
+            earlier.clear()
+            target.reset()
+        examined, op = examine(drawn, target), drawn.sketch.op
+        with self._lock:
+            self.tried += 1
+            self.fates[examined.fate][op] += 1
+            if examined.failure:
+                self._suspects.append((examined.failure, [each for each in earlier if each.sketch.op == op]))
+        earlier.append(drawn)
+
+    def _next_suspect(self) -> tuple[Failure, list[Drawn]] | None:
+        """Not one that another thread may be about to explain."""
+        with self._lock:
+            busy = {(each.drawn.sketch.recipe, each.symptom) for each in self._open}
+            for place, (failure, _) in enumerate(self._suspects):
+                if (failure.drawn.sketch.recipe, failure.symptom) not in busy:
+                    self._open.append(failure)
+                    return self._suspects.pop(place)
+        return None
+
+    def _investigate(self, failure: Failure, earlier: Sequence[Drawn], target: Target) -> None:
+        inquiry = Investigation(failure, target, self._scope, self._clock)
+        if not self._is_new(inquiry):
+            return
+        if not inquiry.repeats(earlier):
+            self.unrepeated[failure.drawn.sketch.op] += 1
+            return
+        sketch = inquiry.best.drawn.sketch
+        defect = Defect(inquiry.best, (sketch.op,), [inquiry.needs(tries_values=False)])
+        # Before it is shrunk, only the first of its kind is surely no repeat.
+        is_listed = not any(known.is_like(failure) for known in self.defects)
+        self.defects += [defect] * is_listed
+        with suppress(TimeIsUp):
+            inquiry.shrink()
+            defect.failure, defect.forms = inquiry.best, [inquiry.needs(tries_values=False)]
+            if self._is_merged(defect):
+                return
+            if not is_listed:
+                self.defects.append(defect)
+            defect.is_shrunk, defect.forms = True, [inquiry.needs()]
+            defect.ops = inquiry.ops_among([op for recipe, op in self._subjects if recipe.name == sketch.recipe])
+        if not defect.is_shrunk:
+            defect.failure, defect.forms = inquiry.best, [inquiry.needs(tries_values=False)]
+        if defect in self.defects and not self._clock.is_interrupted:
+            defect.remarks = self._remarks_on(defect.failure, target)
+
+    def _is_new(self, inquiry: Investigation) -> bool:
+        """Whether it still fails without what the known defects need. It goes on without that."""
+        known = [defect for defect in self.defects if defect.is_like(inquiry.best)]
+        if known and inquiry.best.is_error:
+            return False
+        while True:
+            sketch = inquiry.best.drawn.sketch
+            triggers = next((found for each in known if (found := each.triggers_in(sketch)) is not None), None)
+            if triggers is None:
+                return True
+            without = replace(sketch, choices={k: value for k, value in sketch.choices.items() if k not in triggers})
+            if not triggers or not (rest := inquiry.shown(without)):
+                return False
+            inquiry.best = rest
+
+    def _is_merged(self, defect: Defect) -> bool:
+        for known in self.defects:
+            if known is not defect and known.is_shown_by(defect.failure, defect.forms[0]):
+                known.forms += defect.forms
+                return True
+        return False

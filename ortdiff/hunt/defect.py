@@ -1,0 +1,70 @@
+"""A defect that random graphs have found, and whether another failure is the same one."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ortdiff.findings import Remark
+from ortdiff.hunt.choices import subject
+from ortdiff.hunt.examine import Failure
+from ortdiff.hunt.sketch import TWIN, Sketch
+from ortdiff.hunts import KeptDefect, Need
+
+Form = tuple[Need, ...]  # one way to show a defect
+
+
+@dataclass(eq=False)
+class Defect:
+    failure: Failure  # the smallest
+    ops: tuple[str, ...]  # of its recipe, that have it
+    forms: list[Form]  # the first is the failure's
+    is_shrunk: bool = False
+    kept_name: str | None = None  # in the baseline
+    remarks: tuple[Remark, ...] = ()
+
+    @property
+    def name(self) -> str:
+        """The same in every hunt that finds it, as long as it needs the same."""
+        traits = {} if self.failure.is_error else _traits(self.forms[0])
+        what = self.failure.drawn.sketch.recipe, self.failure.symptom, sorted(map(str, traits.items()))
+        return self.kept_name or hashlib.sha256(repr(what).encode()).hexdigest()[:6]
+
+    def kept(self) -> KeptDefect:
+        sketch = self.failure.drawn.sketch
+        return KeptDefect(self.name, sketch.recipe, self.ops, dict(sketch.choices), sketch.seed, self.forms[0])
+
+    def is_like(self, failure: Failure) -> bool:
+        own, other = self.failure.drawn.sketch, failure.drawn.sketch
+        return own.recipe == other.recipe and other.op in self.ops and self.failure.symptom == failure.symptom
+
+    def triggers_in(self, sketch: Sketch) -> set[str] | None:
+        """The choices through which the sketch may have this defect; None if it lacks what that needs."""
+        if sketch.recipe == self.failure.drawn.sketch.recipe and sketch.op in self.ops:
+            for form in self.forms:
+                if all(meeting := [_meeting(need, sketch) for need in form]):
+                    return set().union(*meeting)
+        return None
+
+    def is_shown_by(self, failure: Failure, form: Form) -> bool:
+        """Where two shrunk failures differ in sizes alone, or one kernel throws the same, they are taken for one."""
+        if not self.is_like(failure):
+            return False
+        new = _traits(form)
+        return failure.is_error or any(
+            old.keys() == new.keys() and all(set(old[name]) & set(new[name]) for name in new if old[name])
+            for old in map(_traits, self.forms)
+        )
+
+
+def _meeting(need: Need, sketch: Sketch) -> set[str]:
+    alike = (name for name in sketch.choices if subject(name) == subject(need.name))
+    return {name for name in alike if need.is_size or sketch.choices[name] in need.values}
+
+
+def _traits(form: Form) -> Mapping[str, tuple[object, ...]]:
+    """What a defect needs beyond sizes. Only words tell kernels apart: a stride of 2 or of 3 is one kernel's."""
+    return {
+        subject(need.name): tuple(value for value in need.values if isinstance(value, str))
+        for need in form
+        if need.name.startswith(TWIN) or not need.is_size
+    }

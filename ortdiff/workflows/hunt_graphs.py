@@ -1,0 +1,159 @@
+"""`ortdiff hunt` without a model: random graphs on one target, and their defects as the findings of a comparison."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import wait
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+
+import onnx
+
+from ortdiff.errors import OrtdiffError
+from ortdiff.findings import DEFECTS, Finding, Remark
+from ortdiff.gate.options import Options
+from ortdiff.hunt.campaign import Campaign
+from ortdiff.hunt.clock import Clock, TimeIsUp
+from ortdiff.hunt.defect import Defect
+from ortdiff.hunt.examine import Failure
+from ortdiff.hunt.graph import GraphBuilder
+from ortdiff.hunt.sketch import Drawn, Scope, subjects
+from ortdiff.hunts import Hunt, KeptDefect, Needs
+from ortdiff.model.graph import Stated
+from ortdiff.observe.cases import Witness
+from ortdiff.observe.cpu import ModelCpu
+from ortdiff.observe.line import Line
+from ortdiff.results import Comparison, NodeReport, Progress, TargetReport
+from ortdiff.search.second_opinion import second_opinion
+from ortdiff.search.shrink import Search
+from ortdiff.targets import open_target
+from ortdiff.targets.background import in_background
+from ortdiff.targets.base import Target, TargetSettings
+from ortdiff.targets.runtime import NO_F16
+from ortdiff.text import counted, listed, shape_text
+from ortdiff.workflows.compare import OWN, RUNTIME
+from ortdiff.workflows.reproducer import write_reproduction
+
+HUNG_AFTER_SECONDS = 30.0  # unless --timeout is given; no graph of the hunt's takes a tenth of that
+
+
+def hunt_graphs(
+    ops: Sequence[str], options: Options, clock: Clock, kept: Sequence[KeptDefect], progress: Progress | None
+) -> tuple[Comparison, Hunt]:
+    subjects(ops)  # refuses an unknown op before the target starts
+    settings = options.target_settings()
+    if settings.timeout == TargetSettings.timeout:
+        settings = replace(settings, timeout=HUNG_AFTER_SECONDS)
+
+    def tell(campaign: Campaign) -> None:
+        if progress:
+            task = f"{counted(campaign.tried, 'graph')}, {counted(len(campaign.defects), 'finding')}"
+            progress(task, int(clock.elapsed), int(clock.seconds))
+
+    with ExitStack() as stack:
+        target = stack.enter_context(open_target(options.target or (RUNTIME if options.checks_both else OWN), settings))
+        scope = _scope(target)
+        if not (chosen := subjects(ops, scope)):
+            raise OrtdiffError(f"{target.name} ends at opset {scope.highest_opset}, which has no {listed(ops)}")
+        remarks_on = partial(_remarks, options=options, own_kernels=threading.Lock())
+        campaign = Campaign(chosen, scope, options.seed, clock, remarks_on, tell)
+        kept = [each for each in kept if any(recipe.name == each.recipe and op in each.ops for recipe, op in chosen)]
+        gone = _run(campaign, target, [stack.enter_context(twin) for twin in [target.twin()] if twin], kept, clock)
+        defects, fates = list(campaign.defects), {fate: dict(sorted(ops.items())) for fate, ops in campaign.fates.items()}
+        if not (fates.get("target") or defects):
+            raise OrtdiffError(_why_nothing_ran(campaign, target))
+        target.require_exercised()
+        notes = [*target.notes(), *_notes(campaign, scope, gone)]
+        about = TargetReport(target.name, target.description, "nodes")
+    nodes = [node for defect in defects for node in _nodes(defect)]
+    hunt = Hunt(
+        "graphs", campaign.tried, fates.get("target", {}), clock.elapsed, options.seed, fates.get("cpu", {}),
+        fates.get("refused", {}), interrupted=clock.is_interrupted, defects=[defect.kept() for defect in defects],
+    )  # fmt: skip
+    return Comparison([about], nodes, [_finding(defect, about.name) for defect in defects], notes=notes), hunt
+
+
+def _run(
+    campaign: Campaign, target: Target, twins: Sequence[Target], kept: Sequence[KeptDefect], clock: Clock
+) -> list[KeptDefect]:
+    """Returns the baseline's defects that are gone."""
+    gone, others = [], []
+    try:
+        with suppress(TimeIsUp):
+            gone += (each for each in kept if not campaign.recall(each, target))
+        others = [in_background(partial(campaign.work, twin), is_native=True) for twin in twins]
+        campaign.work(target)
+        for other in others:
+            other.result()
+    except KeyboardInterrupt:
+        clock.is_interrupted = True
+    except BaseException:
+        clock.is_interrupted = True
+        raise
+    finally:
+        wait(others, 1.0)  # closing its target ends one that hangs
+    return gone
+
+
+def _scope(target: Target) -> Scope:
+    newest = onnx.defs.onnx_opset_version()
+    empty = replace(GraphBuilder(newest).model(), stated=Stated(opsets={"": newest}))
+    limits = [refusal.highest for refusal in target.refusals(empty) if refusal.highest]
+    return Scope(min(limits, default=newest), NO_F16 not in target.description or not target.capabilities.is_runtime)
+
+
+def _remarks(failure: Failure, target: Target, options: Options, own_kernels: threading.Lock) -> tuple[Remark, ...]:
+    finding, drawn, remarks = failure.finding, failure.drawn, list[Remark]()
+    model, nodes = drawn.model, drawn.model.graph.nodes
+    witness = Witness(nodes, drawn.feeds)
+    if finding.kind == "fault" and target.capabilities.is_runtime and not failure.is_error:
+        with own_kernels:
+            remarks.append(second_opinion(model, witness, target))
+    if options.repro and finding.kind in DEFECTS:
+        search = Search(finding, witness, [Line(model, nodes, drawn.feeds, ModelCpu(model))], target, ())
+        told = replace(finding, remarks=tuple(remarks))
+        remarks.append(write_reproduction(search.drawn, told, target, options.repro))
+    return tuple(remarks)
+
+
+def _nodes(defect: Defect) -> list[NodeReport]:
+    report, kind = defect.failure.report, defect.failure.finding.kind
+    return [replace(report, name=f"{op}#{defect.name}", op=op, verdict=kind, parents=[], healed=False) for op in defect.ops]
+
+
+def _finding(defect: Defect, target: str) -> Finding:
+    needs = Needs(defect.forms[0], _described(defect.failure.drawn), defect.is_shrunk)
+    names = tuple(node.name for node in _nodes(defect))
+    finding = replace(defect.failure.finding, nodes=names, count=len(names), fix=None, target=target)
+    return replace(finding, remarks=(needs, *defect.remarks))
+
+
+def _described(drawn: Drawn) -> str:
+    """In a line, such as `Conv(float32 1×2×8×8, float32 3×2×3×3, strides=[2, 2]), Relu`."""
+    given, parts = {**drawn.model.constants, **drawn.feeds}, []
+    for node in drawn.model.graph.nodes:
+        arguments = []
+        for value in map(given.get, filter(None, node.inputs)):
+            is_short = value is not None and value.size <= 8 and value.ndim < 2 and bool(arguments)
+            is_short = is_short and (value.dtype.kind == "i" or node.op in ("Resize", "Pow", "Clip"))
+            arguments.append("…" if value is None else str(value.tolist()) if is_short else f"{value.dtype} {shape_text(value.shape)}")
+        arguments += [f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in node.attributes.items()]
+        parts.append(f"{node.op}({', '.join(arguments)})" if node in drawn.nodes else node.op)
+    return f"{', '.join(parts)} in opset {drawn.model.opsets['']}"
+
+
+def _notes(campaign: Campaign, scope: Scope, gone: Sequence[KeptDefect]) -> list[str]:
+    notes = []
+    if gone:
+        notes.append(f"Gone since the baseline: {listed([f'{each.ops[0]}#{each.name}' for each in gone], 40)}.")
+    if unrepeated := campaign.unrepeated:
+        notes.append(f"{counted(unrepeated.total(), 'graph')} failed once and not again alone: {listed(sorted(unrepeated))}.")
+    if not scope.has_float16:
+        notes.append("Float16 was not tried, since this adapter has no shader-f16. In a browser, try --browser firefox.")
+    return notes
+
+
+def _why_nothing_ran(campaign: Campaign, target: Target) -> str:
+    if ops := sorted({op for counts in campaign.fates.values() for op in counts}):
+        return f"{target.name} ran none of {counted(campaign.tried, 'graph')} itself: it has no kernel for {listed(ops)}"
+    return "the hunt ended before a graph had run; give it more --seconds"
