@@ -28,10 +28,12 @@ def command(model: str | None, given: dict[str, Any], config: "ConfigSource") ->
     Without a MODEL the default target is ort-webgpu. Options marked ... may be repeated.
     """
     from ortdiff.cli.console import progress_bar, show_report
+    from ortdiff.cli.interruption import expect_ctrl_c
     from ortdiff.report import terminal
     from ortdiff.workflows.hunt import hunt_and_report, parse
 
     request = parse(model, given, config)
+    expect_ctrl_c()
     with progress_bar() as progress:
         report = hunt_and_report(request, progress)
     show_report(terminal.render, report, request.options)

@@ -11,6 +11,7 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.evidence import Spoiled
 from ortdiff.findings import Finding
 from ortdiff.gate.decision import Objection
+from ortdiff.hunts import KeptDefect, Need
 from ortdiff.model.inputs.sources import read_json
 from ortdiff.results import FORMAT, Comparison, NodeReport, TensorReport
 
@@ -35,6 +36,9 @@ class Baseline:
 
     def __init__(self, document: dict[str, Any], label: str = "") -> None:
         self.target: str | None = document.get("target")
+        hunt = document.get("hunt") or {}
+        # Only a hunt without a model has these, and its findings are known by their names alone.
+        self.defects = list(map(_kept_defect, hunt["defects"])) if hunt.get("of") == "graphs" else None
         self._label, self._ops = label, {node["name"]: node.get("op") for node in document["nodes"]}
         self._on_cpu = {node["name"] for node in document["nodes"] if node["ran_on"] == "cpu"}
         self._tensors = {
@@ -55,7 +59,11 @@ class Baseline:
         nodes, fewer = comparison.nodes, min(len(comparison.nodes), len(self._ops))
         same_names = sum(self._ops.get(node.name, "") in (node.op, None) for node in nodes)
         same_ops = (Counter(self._ops.values()) & Counter(node.op for node in nodes)).total()
-        if same_names < _SAME_NAMES * fewer and same_ops < _SAME_OPS * max(len(nodes), len(self._ops)):
+        if (
+            self.defects is None
+            and same_names < _SAME_NAMES * fewer
+            and same_ops < _SAME_OPS * max(len(nodes), len(self._ops))
+        ):
             raise OrtdiffError(
                 f"the baseline {self._label} is of another model: it has only {same_names:,} of this one's "
                 f"{len(nodes):,} nodes; write a new one with --json, and without --baseline"
@@ -65,6 +73,9 @@ class Baseline:
         self, finding: Finding, nodes: Sequence[NodeReport], comparison: Comparison, factor: float = CLEARLY_WORSE
     ) -> Objection | None:
         """What is new, or more than `factor` times worse, about the finding at these of its nodes."""
+        if self.defects is not None:
+            is_new = any(not self._known(finding, node.name) for node in nodes)
+            return Objection("new") if is_new else None
         pairs = [(node.name, now, self._tensors.get((node.name, now.name))) for node in nodes for now in node.outputs]
         if finding.kind == "drift":
             worse = dict.fromkeys(name for name, now, earlier in pairs if _is_worse(now, earlier, factor))
@@ -146,6 +157,13 @@ def _is_worse(now: TensorReport, earlier: TensorReport | None, factor: float) ->
         return True
     figures = (now.atol, earlier.atol), (now.avg_diff, earlier.avg_diff)
     return any(before is not None and (value is None or value > factor * before) for value, before in figures)
+
+
+def _kept_defect(stored: dict[str, Any]) -> KeptDefect:
+    needs = tuple(Need(str(need["name"]), tuple(need["values"]), bool(need["is_size"])) for need in stored["needs"])
+    first, *others = map(str, stored["ops"])
+    choices, seed = dict(stored["choices"]), abs(int(stored["seed"]))
+    return KeptDefect(str(stored["name"]), str(stored["recipe"]), (first, *others), choices, seed, needs)
 
 
 def _figures(stored: dict[str, Any]) -> TensorReport:

@@ -13,7 +13,7 @@ from ortdiff.hunts import Chosen
 T = TypeVar("T", bound=Chosen)
 
 SMALL = tuple(range(1, 13))
-# Kernels change their vectors, tiles and workgroups at powers of two. Float16 counts to 2,048, and a dispatch to 65,535.
+# Kernels change their vectors, tiles and workgroups at powers of two. Float16 counts to 2,048, a dispatch to 65,535.
 AWKWARD = tuple(edge + step for edge in (16, 32, 64, 128, 256) for step in (-1, 0, 1, 2, 4))
 LONG = (*(edge + step for edge in (1024, 2048, 4096, 16_384, 65_536) for step in (-1, 0, 1, 4)), 70_001, 100_003)
 SIZES = (0, *SMALL, *AWKWARD, *LONG)

@@ -74,7 +74,9 @@ class Draw:
         allowed: Sequence[str] = FLOATS
         if self.schema:
             stated = self.schema.inputs[position].types
-            allowed = [kind for kind in among if f"tensor({kind.removesuffix('32') if kind in FLOATS else kind})" in stated]
+            allowed = [
+                kind for kind in among if f"tensor({kind.removesuffix('32') if kind in FLOATS else kind})" in stated
+            ]
         options = [kind for kind in allowed if self.has_float16 or kind != "float16"]
         return np.dtype(self.pick(name, options + [kind for kind in options if kind in ("float16", "int32")] * 3, 0.35))
 
@@ -85,7 +87,9 @@ class Draw:
 
     def broadcast(self, name: str, shape: Sequence[int], odds: float = 0.5) -> list[int]:
         """A shape that broadcasts to `shape`."""
-        how = self.pick(f"shape of {name}", ("whole", "scalar", "one element", "lower rank", "broadcast", "broadcast"), odds)
+        how = self.pick(
+            f"shape of {name}", ("whole", "scalar", "one element", "lower rank", "broadcast", "broadcast"), odds
+        )
         if how in ("scalar", "one element"):
             return [1] if how == "one element" and shape else []
         if how == "whole":

@@ -25,10 +25,10 @@ from ortdiff.targets.base import Target
 
 Fate: TypeAlias = Literal["target", "cpu", "refused", "spoiled"]  # the last: a neighbour failed first
 
-# The release is older than the op, or than this use of it, and says so before anything runs.
+# The runtime has no kernel for it on the CPU either, or is older than this use of the op.
 _UNKNOWN = re.compile(
     "Could not find an implementation|not a registered|No Op registered|Unrecognized attribute|is an invalid model"
-    "|Type Error|is till opset|Kernel not found"
+    "|Type Error|is till opset|Kernel not found|Failed to find kernel|Provider type for .* is not set"
 )
 _UNSUPPORTED = re.compile(r"unsupported|not (\w+ ){0,2}(support|implement)|only (\w+ )?support|supported only", re.I)
 _CRASHED = re.compile(r"process crashed|page crashed|runtime hung|Aborted\(|device (is |was )?lost", re.IGNORECASE)
@@ -71,7 +71,7 @@ def examine(drawn: Drawn, target: Target) -> Examined:
     report, own = ledger.nodes[drawn.nodes[0].index], set(drawn.nodes)
     # Our own kernels use the adapter's arithmetic on purpose, so a flip at a boundary says nothing against them.
     kinds = ("fault", "reference", *["boundary"] * target.capabilities.is_runtime)
-    cases = [case for case in ledger.cases if case.finding.kind in kinds and not _passed(case.finding)]
+    cases = [case for case in ledger.cases if case.finding.kind in kinds]
     case = next((case for case in cases if not own.isdisjoint(case.nodes)), None)
     if case and isinstance(error := case.finding.evidence, TargetError) and _UNKNOWN.search(error.error):
         return Examined("refused")
@@ -83,10 +83,6 @@ def examine(drawn: Drawn, target: Target) -> Examined:
     if not case and target.capabilities.is_runtime and drawn.model.graph.nodes[1:] and not is_lossy:
         case = _as_shipped(drawn, target, cpu)
     return Examined("target", case and Failure(drawn, _classified(case.finding), case.nodes, report))
-
-
-def _passed(finding: Finding) -> bool:
-    return isinstance(finding.evidence, TargetError) and finding.evidence.once
 
 
 def _classified(finding: Finding) -> Finding:

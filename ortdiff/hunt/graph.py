@@ -38,7 +38,12 @@ class GraphBuilder:
         return self.add(op, inputs, attributes).outputs[0]
 
     def add(
-        self, op: str, inputs: Sequence[str], attributes: dict[str, Any], outputs: Sequence[bool] = (True,), domain: str = ""
+        self,
+        op: str,
+        inputs: Sequence[str],
+        attributes: dict[str, Any],
+        outputs: Sequence[bool] = (True,),
+        domain: str = "",
     ) -> Node:
         name = self._unique(op)
         written = _trimmed([f"{name}.{place}" * is_there for place, is_there in enumerate(outputs)])

@@ -1,4 +1,4 @@
-"""From a graph that has failed to what its defect needs: repeat it alone, drop its choices, and vary those that stay."""
+"""From a graph that has failed to what its defect needs: repeat it alone, drop its choices, vary those that stay."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -42,7 +42,9 @@ class Investigation:
 
     def shrink(self) -> None:
         smallest = self._smallest()
-        confirmed = smallest if self._is_strict or smallest is self.best else self.shown(smallest.drawn.sketch, afresh=True)
+        confirmed = (
+            smallest if self._is_strict or smallest is self.best else self.shown(smallest.drawn.sketch, afresh=True)
+        )
         if confirmed:
             self.best = confirmed
         else:  # one try has left something behind for the next

@@ -37,7 +37,9 @@ def before(graph: GraphBuilder, kind: str, operand: Operand) -> str:
         case "Cast" if value.dtype == np.float16:
             return apply("Cast", fed(value.astype(np.float32)), to=onnx.TensorProto.FLOAT16)
         case "the CPU" if value.dtype.kind in "fi":
-            return _from_the_cpu(graph, fed(np.where(value > 0, np.ceil(value), np.floor(value)).astype(np.int64)), value.dtype)
+            return _from_the_cpu(
+                graph, fed(np.where(value > 0, np.ceil(value), np.floor(value)).astype(np.int64)), value.dtype
+            )
         case "a freed buffer" if value.dtype.kind == "f":
             return apply("Neg", apply("Neg", fed(value)))
     return fed(value)
@@ -60,7 +62,9 @@ def after(graph: GraphBuilder, kind: str, name: str, d: Draw) -> str:
         case "LeakyRelu" | "HardSigmoid":
             return apply(kind, name, alpha=0.3)
         case "Clip":
-            return apply(kind, name, number(0), number(1.5)) if graph.opset >= 11 else apply(kind, name, min=0.0, max=1.5)
+            return (
+                apply(kind, name, number(0), number(1.5)) if graph.opset >= 11 else apply(kind, name, min=0.0, max=1.5)
+            )
         case "SiLU":
             return apply("Mul", name, apply("Sigmoid", name))
         case "Gelu":

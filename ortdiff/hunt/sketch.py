@@ -10,10 +10,10 @@ import onnx
 from ortdiff.errors import OrtdiffError
 from ortdiff.hunt import neighbours, values
 from ortdiff.hunt.choices import Choices
-from ortdiff.hunts import Chosen
 from ortdiff.hunt.draw import Draw, Recipe, Unsuitable
 from ortdiff.hunt.families import RECIPES
 from ortdiff.hunt.graph import GraphBuilder
+from ortdiff.hunts import Chosen
 from ortdiff.model.graph import Array, Model, Node
 from ortdiff.text import closest
 
@@ -108,7 +108,9 @@ def _add(graph: GraphBuilder, recipe: Recipe, sketch: Sketch, scope: Scope, choi
     for operand in recipe.inputs(d):
         leader = "nothing"
         if operand and operand.is_data and not operand.is_constant:
-            leader = d.pick(f"before[{operand.name}]" if has_led else "before", neighbours.BEFORE, 0.05 if has_led else 0.15)
+            leader = d.pick(
+                f"before[{operand.name}]" if has_led else "before", neighbours.BEFORE, 0.05 if has_led else 0.15
+            )
             has_led = True
         inputs.append(neighbours.before(graph, leader, operand) if operand else "")
     node = graph.add(sketch.op, inputs, d.attributes, d.outputs, recipe.domain)
@@ -144,4 +146,6 @@ def _opsets(op: str, domain: str, highest: int) -> list[int]:
         return [USUAL_OPSET]
     defined = [opset for opset in range(OLDEST_OPSET, highest + 1) if onnx.defs.has(op, opset)]
     starts: Iterable[int] = {max(OLDEST_OPSET, onnx.defs.get_schema(op, opset).since_version) for opset in defined}
-    return [max(USUAL_OPSET, defined[0]), *sorted(starts), *(n for n in _USUAL_OPSETS if n in defined)] if defined else []
+    return (
+        [max(USUAL_OPSET, defined[0]), *sorted(starts), *(n for n in _USUAL_OPSETS if n in defined)] if defined else []
+    )

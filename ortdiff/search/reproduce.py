@@ -15,8 +15,8 @@ from ortdiff.search.trial import Original, Reproduction, plain, with_interface
 from ortdiff.targets.base import Target
 
 
-def reproduce(case: Case, runs: Sequence[Run], target: Target, avoid: Collection[str]) -> Reproduction:
-    """Raises `OrtdiffError` with the reason if there is none. `avoid` names the nodes with defects of their own."""
+def reproduce(case: Case, runs: Sequence[Run], target: Target, avoid: Collection[str]) -> Reproduction | None:
+    """Raises `OrtdiffError` if none can be sought. `avoid` names the nodes with defects of their own."""
     finding, run = case.finding, runs[case.finding.input_set or 0]
     lines = [*(runs[number].shipment.line for number in finding.after_sets), run.shipment.line]
     witness = case.witness or _witness_for(case, run)
@@ -30,9 +30,7 @@ def reproduce(case: Case, runs: Sequence[Run], target: Target, avoid: Collection
         found = search.smallest()
     else:
         raise OrtdiffError("the second model has no tensor of the same name there")
-    if found is None:
-        raise OrtdiffError("no part of the model showed it again on a fresh target")
-    return reduced(found, search.trials)
+    return found and reduced(found, search.trials)
 
 
 def _witness_for(case: Case, run: Run) -> Witness:

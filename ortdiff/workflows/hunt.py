@@ -1,4 +1,4 @@
-"""`ortdiff hunt`: look for a failure with inputs or graphs that nobody gave, then gate and report as a comparison does."""
+"""`ortdiff hunt`: look for a failure with inputs or graphs that nobody gave, then gate and report it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -59,7 +59,9 @@ def parse(model: ModelSource | None, given: Mapping[str, Any], config: ConfigSou
         raise OrtdiffError(f"hunt does not take --{foreign[0]}")
     if model is None:
         if foreign := [key for key in _OF_A_MODEL if key in given]:
-            raise OrtdiffError(f"--{foreign[0].replace('_', '-').replace('dims', 'dim')} applies only to a hunt with a MODEL")
+            raise OrtdiffError(
+                f"--{foreign[0].replace('_', '-').replace('dims', 'dim')} applies only to a hunt with a MODEL"
+            )
         options = replace(resolve_options(given, config), against=None, atol=None, rtol=None, tolerances=())
         return Request(None, options, ops, {}, own.get("seconds", SECONDS))
     if ops:

@@ -26,6 +26,7 @@ from ortdiff.observe.line import Line
 from ortdiff.results import Comparison, NodeReport, Progress, TargetReport
 from ortdiff.search.second_opinion import second_opinion
 from ortdiff.search.shrink import Search
+from ortdiff.search.trial import Reproduction
 from ortdiff.targets import open_target
 from ortdiff.targets.background import in_background
 from ortdiff.targets.base import Target, TargetSettings
@@ -59,12 +60,16 @@ def hunt_graphs(
         campaign = Campaign(chosen, scope, options.seed, clock, remarks_on, tell)
         kept = [each for each in kept if any(recipe.name == each.recipe and op in each.ops for recipe, op in chosen)]
         gone = _run(campaign, target, [stack.enter_context(twin) for twin in [target.twin()] if twin], kept, clock)
-        defects, fates = list(campaign.defects), {fate: dict(sorted(ops.items())) for fate, ops in campaign.fates.items()}
+        defects, fates = (
+            list(campaign.defects),
+            {fate: dict(sorted(ops.items())) for fate, ops in campaign.fates.items()},
+        )
         if not (fates.get("target") or defects):
             raise OrtdiffError(_why_nothing_ran(campaign, target))
         target.require_exercised()
         notes = [*target.notes(), *_notes(campaign, scope, gone)]
         about = TargetReport(target.name, target.description, "nodes")
+    defects.sort(key=_urgency)
     nodes = [node for defect in defects for node in _nodes(defect)]
     hunt = Hunt(
         "graphs", campaign.tried, fates.get("target", {}), clock.elapsed, options.seed, fates.get("cpu", {}),
@@ -104,21 +109,33 @@ def _scope(target: Target) -> Scope:
 
 def _remarks(failure: Failure, target: Target, options: Options, own_kernels: threading.Lock) -> tuple[Remark, ...]:
     finding, drawn, remarks = failure.finding, failure.drawn, list[Remark]()
-    model, nodes = drawn.model, drawn.model.graph.nodes
-    witness = Witness(nodes, drawn.feeds)
     if finding.kind == "fault" and target.capabilities.is_runtime and not failure.is_error:
         with own_kernels:
-            remarks.append(second_opinion(model, witness, target))
+            remarks.append(second_opinion(drawn.model, Witness(drawn.model.graph.nodes, drawn.feeds), target))
     if options.repro and finding.kind in DEFECTS:
-        search = Search(finding, witness, [Line(model, nodes, drawn.feeds, ModelCpu(model))], target, ())
         told = replace(finding, remarks=tuple(remarks))
-        remarks.append(write_reproduction(search.drawn, told, target, options.repro))
+        remarks.append(write_reproduction(partial(_reproduce, failure, target), told, target, options.repro))
     return tuple(remarks)
+
+
+def _reproduce(failure: Failure, target: Target) -> Reproduction | None:
+    """The graph is as small as it gets, and holds no values of the user's."""
+    model, feeds = failure.drawn.model, failure.drawn.feeds
+    line = Line(model, model.graph.nodes, feeds, ModelCpu(model))
+    found = Search(failure.finding, Witness(line.nodes, feeds), [line], target, ()).nearby()
+    return found and replace(found, specimen=replace(found.specimen, random=frozenset([*feeds, *model.constants])))
+
+
+def _urgency(defect: Defect) -> tuple[bool, str, str]:
+    """A wrong result goes unnoticed, and so comes before a crash, an error, and what the target says it lacks."""
+    return defect.failure.is_error, defect.failure.finding.rule * defect.failure.is_error, defect.ops[0]
 
 
 def _nodes(defect: Defect) -> list[NodeReport]:
     report, kind = defect.failure.report, defect.failure.finding.kind
-    return [replace(report, name=f"{op}#{defect.name}", op=op, verdict=kind, parents=[], healed=False) for op in defect.ops]
+    return [
+        replace(report, name=f"{op}#{defect.name}", op=op, verdict=kind, parents=[], healed=False) for op in defect.ops
+    ]
 
 
 def _finding(defect: Defect, target: str) -> Finding:
@@ -136,8 +153,17 @@ def _described(drawn: Drawn) -> str:
         for value in map(given.get, filter(None, node.inputs)):
             is_short = value is not None and value.size <= 8 and value.ndim < 2 and bool(arguments)
             is_short = is_short and (value.dtype.kind == "i" or node.op in ("Resize", "Pow", "Clip"))
-            arguments.append("…" if value is None else str(value.tolist()) if is_short else f"{value.dtype} {shape_text(value.shape)}")
-        arguments += [f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in node.attributes.items()]
+            arguments.append(
+                "…"
+                if value is None
+                else str(value.tolist())
+                if is_short
+                else f"{value.dtype} {shape_text(value.shape)}"
+            )
+        arguments += [
+            f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
+            for key, value in node.attributes.items()
+        ]
         parts.append(f"{node.op}({', '.join(arguments)})" if node in drawn.nodes else node.op)
     return f"{', '.join(parts)} in opset {drawn.model.opsets['']}"
 
@@ -147,13 +173,19 @@ def _notes(campaign: Campaign, scope: Scope, gone: Sequence[KeptDefect]) -> list
     if gone:
         notes.append(f"Gone since the baseline: {listed([f'{each.ops[0]}#{each.name}' for each in gone], 40)}.")
     if unrepeated := campaign.unrepeated:
-        notes.append(f"{counted(unrepeated.total(), 'graph')} failed once and not again alone: {listed(sorted(unrepeated))}.")
+        notes.append(
+            f"{counted(unrepeated.total(), 'graph')} failed once and not again alone: {listed(sorted(unrepeated))}."
+        )
     if not scope.has_float16:
-        notes.append("Float16 was not tried, since this adapter has no shader-f16. In a browser, try --browser firefox.")
+        notes.append(
+            "Float16 was not tried, since this adapter has no shader-f16. In a browser, try --browser firefox."
+        )
     return notes
 
 
 def _why_nothing_ran(campaign: Campaign, target: Target) -> str:
     if ops := sorted({op for counts in campaign.fates.values() for op in counts}):
-        return f"{target.name} ran none of {counted(campaign.tried, 'graph')} itself: it has no kernel for {listed(ops)}"
+        return (
+            f"{target.name} ran none of {counted(campaign.tried, 'graph')} itself: it has no kernel for {listed(ops)}"
+        )
     return "the hunt ended before a graph had run; give it more --seconds"

@@ -8,7 +8,8 @@ import itertools
 import json
 import platform
 import shutil
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,11 +37,18 @@ _TEMPLATES = Path(__file__).with_name("reproducer_templates")
 
 def write_reproducer(case: Case, runs: Sequence[Run], target: Target, avoid: Collection[str], root: Path) -> Reproducer:
     """Where it is, or why there is none. `avoid` names the nodes with defects of their own."""
+    return write_reproduction(partial(reproduce, case, runs, target, avoid), case.finding, target, root)
+
+
+def write_reproduction(
+    find: Callable[[], Reproduction | None], finding: Finding, target: Target, root: Path
+) -> Reproducer:
     try:
-        found = reproduce(case, runs, target, avoid)
-        files = _files(found, case.finding, target)
+        if (found := find()) is None:
+            return Reproducer(None, problem="no part of the model showed it again on a fresh target")
+        files = _files(found, finding, target)
         size = sum(len(content) for name, content in files.items() if name.endswith((".onnx", ".pb")))
-        folder, specimen = _write(files, case.finding, root), found.specimen
+        folder, specimen = _write(files, finding, root), found.specimen
         own = tuple(own_values(specimen))
         return Reproducer(str(folder), len(specimen.piece.nodes), runs=len(specimen.runs), size=size, own_values=own)
     except (OrtdiffError, OSError, EncodeError) as error:
@@ -91,7 +99,8 @@ def _files(found: Reproduction, finding: Finding, target: Target) -> dict[str, b
         case |= {"optimization": specimen.optimization, "float16": is_half, "runs": runs}
         files["case.json"] = json.dumps(case, indent=1) + "\n"
         if "bundle" not in case:
-            files["repro.py"] = _render("repro.py.jinja", is_plugin="provider" not in case, captures=case["capture"])
+            kind = {"is_plugin": "provider" not in case, "is_local": bool(case.get("library"))}
+            files["repro.py"] = _render("repro.py.jinja", captures=case["capture"], **kind)
         else:
             files["index.html"] = (_TEMPLATES / "index.html").read_bytes()
             dependencies = {"onnxruntime-web": case["version"]} if case["version"] else {}

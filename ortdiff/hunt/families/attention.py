@@ -89,7 +89,11 @@ def projecting(d: Draw) -> Inputs:
 @recipe("GroupQueryAttention", weight=4, domain=MICROSOFT)
 def grouped(d: Draw) -> Inputs:
     batch, shared, length = _sizes(d)
-    heads, width, past = shared * d.amount("queries a key", (2, 1, 3, 4)), d.amount("head size", (16, 8, 32, 64, 128)), _past(d)
+    heads, width, past = (
+        shared * d.amount("queries a key", (2, 1, 3, 4)),
+        d.amount("head size", (16, 8, 32, 64, 128)),
+        _past(d),
+    )
     total = past + length
     batch = 1 if past and length > 1 else batch  # the op continues a prompt only for one sequence
     d.attributes |= {"num_heads": heads, "kv_num_heads": shared}

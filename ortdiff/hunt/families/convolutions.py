@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 from ortdiff.hunt.draw import MICROSOFT, Draw, Inputs, recipe
 
-_ACTIVATIONS = {"Relu": [], "Sigmoid": [], "Tanh": [], "LeakyRelu": [0.2], "Clip": [-0.5, 1.5], "HardSigmoid": [0.3, 0.4]}
+_ACTIVATIONS = {
+    "Relu": [],
+    "Sigmoid": [],
+    "Tanh": [],
+    "LeakyRelu": [0.2],
+    "Clip": [-0.5, 1.5],
+    "HardSigmoid": [0.3, 0.4],
+}
 
 
 class _Window(NamedTuple):

@@ -114,5 +114,9 @@ def gated_add(d: Draw) -> Inputs:
 def count(d: Draw) -> Inputs:
     dtype, length = d.type(), d.size("length", low=0, high=2048)
     start, delta = d.pick("start", (0, 5, -3)), d.pick("delta", (1, 3, -2, *([0.25] if dtype.kind == "f" else [])))
-    ends = {"start": start, "limit": start + delta * length - (delta / 2 if d.flag("part of a step") else 0), "delta": delta}
+    ends = {
+        "start": start,
+        "limit": start + delta * length - (delta / 2 if d.flag("part of a step") else 0),
+        "delta": delta,
+    }
     return [d.given(name, np.array(value, dtype), is_constant=False) for name, value in ends.items()]

@@ -33,7 +33,10 @@ def gather_nd(d: Draw) -> Inputs:
     shape = d.shape(1, may_be_empty=False)
     batches = d.attribute("batch_dims", range(len(shape)))
     depth = d.amount("indexed axes", range(1, len(shape) - batches + 1))
-    picked = [*shape[:batches], *(d.size(f"indices[{n}]", low=0) for n in range(d.amount("rank of indices", (1, 0, 2))))]
+    picked = [
+        *shape[:batches],
+        *(d.size(f"indices[{n}]", low=0) for n in range(d.amount("rank of indices", (1, 0, 2)))),
+    ]
     d.afford(math.prod(picked) * math.prod(shape[batches + depth :]) * depth)
     lengths = np.array(shape[batches : batches + depth])
     indices = d.chance("indices").integers(lengths, size=(*picked, depth))
@@ -49,7 +52,11 @@ def scatter_elements(d: Draw) -> Inputs:
     order = d.chance("indices").random(picked).argsort(axis) // (2 if may_repeat else 1)
     indices = order.take(range(min(shape[axis], d.size("indices", 2, low=0))), axis)
     indices = _some_from_the_end(d, indices, shape[axis]).astype(d.pick("type of indices", ("int64", "int32"), 0.3))
-    return [data, d.given("indices", indices), d.data("updates", indices.shape, values.near_one if may_repeat else None)]
+    return [
+        data,
+        d.given("indices", indices),
+        d.data("updates", indices.shape, values.near_one if may_repeat else None),
+    ]
 
 
 @recipe("ScatterND", weight=2)

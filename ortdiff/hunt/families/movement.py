@@ -12,7 +12,10 @@ _FAR = 2**63 - 1  # how exporters say "to the end"
 @recipe("Transpose", weight=2)
 def transpose(d: Draw) -> Inputs:
     shape = d.shape(1, 6, 3)
-    axes, order = list(range(len(shape))), d.pick("perm", ("reversed", "shuffled", "channels last", "channels first"), 0.9)
+    axes, order = (
+        list(range(len(shape))),
+        d.pick("perm", ("reversed", "shuffled", "channels last", "channels first"), 0.9),
+    )
     if order == "shuffled":
         d.attributes["perm"] = d.chance("perm").permutation(axes).tolist()
     elif order != "reversed":
@@ -71,11 +74,16 @@ def slices(d: Draw) -> Inputs:
 def pad(d: Draw) -> Inputs:
     shape, mode = d.shape(1), d.attribute("mode", ("constant", "reflect", "edge", *["wrap"] * (d.opset >= 19)), 0.6)
     x, axes = d.data("X", shape), d.axes(len(shape))
-    before, after = d.each("pads at the start", (1, 0, 2, 5, -1), len(axes)), d.each("pads at the end", (1, 0, 2, 5, -1), len(axes))
+    before, after = (
+        d.each("pads at the start", (1, 0, 2, 5, -1), len(axes)),
+        d.each("pads at the end", (1, 0, 2, 5, -1), len(axes)),
+    )
     for axis, pads in zip(axes, zip(before, after, strict=True), strict=True):
         kept = shape[axis] + sum(min(0, each) for each in pads)
         # ONNX does not say whether the other modes take from what is cropped.
-        d.require(kept >= 0 if mode == "constant" else min(pads) >= 0 and kept > (max(pads) if mode == "reflect" else 0))
+        d.require(
+            kept >= 0 if mode == "constant" else min(pads) >= 0 and kept > (max(pads) if mode == "reflect" else 0)
+        )
     d.require(mode == "constant" or x.value.size)
     has_axes = d.takes("axes") and d.flag("axes given")
     pads = np.zeros((2, len(shape)), int)

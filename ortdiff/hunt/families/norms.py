@@ -77,7 +77,12 @@ def mix(d: Draw) -> Inputs:
     if d.op == "HyperConnectionPreMix":
         d.attribute("reduction_scale", (1.0, 0.5))
         return [streams, gates]
-    return [streams, d.data("block_output", [*leading, width]), gates, d.optional("stream_mix", [*leading, count, count])]
+    return [
+        streams,
+        d.data("block_output", [*leading, width]),
+        gates,
+        d.optional("stream_mix", [*leading, count, count]),
+    ]
 
 
 @recipe("EngramGate", domain=MICROSOFT)

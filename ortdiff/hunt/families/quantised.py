@@ -34,7 +34,9 @@ def dequantize(d: Draw) -> Inputs:
 @recipe("MatMulNBits", weight=4, domain=MICROSOFT)
 def packed_product(d: Draw) -> Inputs:
     bits, block = d.pick("bits", (4, 8, 2)), d.amount("block_size", (32, 16, 64, 128))
-    inner = d.size("K", 32, high=4100) if d.flag("K no multiple of a block", 0.3) else block * d.size("blocks", 1, high=33)
+    inner = (
+        d.size("K", 32, high=4100) if d.flag("K no multiple of a block", 0.3) else block * d.size("blocks", 1, high=33)
+    )
     rows, columns, blocks = d.size("M", 1, high=260), d.size("N", 4, high=1028), math.ceil(inner / block)
     batch = [d.size("batch", 2, high=4)] if d.flag("a batch") else []
     d.afford(0, math.prod(batch) * rows * inner * columns)

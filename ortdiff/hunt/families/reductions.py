@@ -11,7 +11,8 @@ _OF_INTEGERS = ("ReduceMax", "ReduceMin", "ReduceSum", "ReduceL1", "ReduceSumSqu
 
 
 @recipe(
-    "ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum ReduceLogSumExp",
+    "ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2 ReduceSumSquare "
+    "ReduceLogSum ReduceLogSumExp",
     weight=6,
 )
 def reduce(d: Draw) -> Inputs:

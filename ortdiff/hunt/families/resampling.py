@@ -24,7 +24,11 @@ def resize(d: Draw) -> Inputs:
     if d.opset < 11:
         return [x, d.argument("scales", [1] * len(leading) + scales, np.float32)]
 
-    further = ["tf_crop_and_resize", *["half_pixel_symmetric"] * (d.opset >= 19), *["tf_half_pixel_for_nn"] * (d.opset < 13)]
+    further = [
+        "tf_crop_and_resize",
+        *["half_pixel_symmetric"] * (d.opset >= 19),
+        *["tf_half_pixel_for_nn"] * (d.opset < 13),
+    ]
     transform = d.attribute("coordinate_transformation_mode", (*_TRANSFORMS, *further), 0.8)
     # The CPU copies where the shape stays, whatever becomes of the coordinates.
     moves = transform.startswith("tf_") or set(scales) != {1}

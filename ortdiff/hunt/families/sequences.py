@@ -88,7 +88,11 @@ def attention_gate(d: Draw) -> Inputs:
 def fourier(d: Draw) -> Inputs:
     d.type(among=FLOATS)
     # The CPU's own transform of a long signal is off, unless the length is a power of two.
-    shape = [d.size("batch", 1, high=5), d.size("length", 8, 2, 260), *[d.size("columns", high=5)] * d.flag("two axes", 0.3)]
+    shape = [
+        d.size("batch", 1, high=5),
+        d.size("length", 8, 2, 260),
+        *[d.size("columns", high=5)] * d.flag("two axes", 0.3),
+    ]
     is_real = not d.flag("complex input")
     if not d.switch("inverse") and is_real:
         d.switch("onesided")

@@ -12,7 +12,9 @@ def needs(said: Needs) -> str:
     if not said.is_shrunk:
         return f"time ran out before it was shrunk; it shows with {said.graph}"
     conditions = _joined([_need(need) for need in said.needs], "and")
-    return (f"only with {conditions}" if conditions else "even the plainest graph shows it") + f"\nsmallest: {said.graph}"
+    return (
+        f"only with {conditions}" if conditions else "even the plainest graph shows it"
+    ) + f"\nsmallest: {said.graph}"
 
 
 def appears(said: Appears) -> str:
@@ -25,7 +27,7 @@ def appears(said: Appears) -> str:
         if high > low and not between:
             text += f", and at every larger size tried, up to {high:,}"
         elif between:
-            text += f"; of the larger sizes tried, {_sizes(said.wrong[1:])} and not at {listed([f'{n:,}' for n in between])}"
+            text += f"; of the larger sizes tried, at {_sizes(said.wrong[1:])}, and not at {_sizes(between)}"
     text += "; the node ran alone, at the sizes that it would get" * said.is_alone
     return text + f"\ninputs: {said.saved}" * bool(said.saved)
 
@@ -43,9 +45,13 @@ def coverage(hunt: Hunt) -> list[str]:
     never = sorted((hunt.on_cpu.keys() | hunt.refused.keys()) - hunt.ops.keys())
     notes = [f"Ran on the target, with seed {hunt.seed}: {counted(len(hunt.ops), 'op')}; {_most(hunt.ops)}."]
     if hunt.on_cpu:
-        notes.append(f"Fell back to the CPU, unchecked: {counted(sum(hunt.on_cpu.values()), 'graph')}; {_most(hunt.on_cpu)}.")
+        notes.append(
+            f"Fell back to the CPU, unchecked: {counted(sum(hunt.on_cpu.values()), 'graph')}; {_most(hunt.on_cpu)}."
+        )
     if hunt.refused:
-        notes.append(f"The runtime has no kernel for {counted(sum(hunt.refused.values()), 'graph')}: {_most(hunt.refused)}.")
+        notes.append(
+            f"The runtime has no kernel for {counted(sum(hunt.refused.values()), 'graph')}: {_most(hunt.refused)}."
+        )
     return notes + [f"Never ran on the target: {listed(never, 40)}."] * bool(never)
 
 
@@ -69,7 +75,7 @@ def _joined(words: Sequence[str], last: str) -> str:
 
 
 def _sizes(sizes: Sequence[int]) -> str:
-    return f"at {listed([f'{size:,}' for size in sizes])}" if sizes else "at none"
+    return listed([f"{size:,}" for size in sizes]) or "none"
 
 
 def _most(counts: Mapping[str, int]) -> str:
