@@ -14,13 +14,14 @@ from ortdiff.gate.config import ConfigSource, resolve_options, resolve_runs
 from ortdiff.gate.options import Options
 from ortdiff.model.load import ModelSource
 from ortdiff.model.stored import Stored
+from ortdiff.recorder.folder import read_recording
 from ortdiff.targets.session_options import CAPTURE
 from ortdiff.text import listed
 
 Source = TypeVar("Source", bound=ModelSource)
 
 # Each gives the models that a path stands for, and none if it is not its kind of path.
-READERS: tuple[Callable[[Path], list[Stored]], ...] = ()
+READERS: tuple[Callable[[Path], list[Stored]], ...] = (read_recording,)
 
 INPUT_OPTIONS = ("inputs", "text", "image", "audio")
 

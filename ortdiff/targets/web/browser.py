@@ -1,9 +1,11 @@
-"""A headless browser, which ends when ortdiff does."""
+"""A browser, which ends when ortdiff does."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from ortdiff.targets.web.hosts import Host
@@ -19,10 +21,22 @@ def swiftshader_manifest() -> Path | None:
     return next((manifest for found in manifests for manifest in found), None)
 
 
+def _inheritable(descriptor: int) -> int:
+    """What a child knows it as."""
+    os.set_inheritable(descriptor, True)
+    if sys.platform == "win32":
+        import msvcrt
+
+        return msvcrt.get_osfhandle(descriptor)
+    return descriptor
+
+
 class Browser:
-    def __init__(self, host: Host, url: str) -> None:
+    def __init__(self, host: Host, url: str, pipes: Sequence[int] = ()) -> None:
+        """`pipes` are the descriptors from which it reads the DevTools protocol, and to which it writes it."""
         keeper = str(Path(__file__).with_name("keeper.py"))
-        orders = {"command": host.command(url), "files": host.profile(), "homes": host.homes()}
+        pipes = list(map(_inheritable, pipes))
+        orders = {"command": host.command(url), "files": host.profile(), "homes": host.homes(), "pipes": pipes}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self.keeper = subprocess.Popen(
             [sys.executable, "-I", "-S", keeper, json.dumps(orders)],
@@ -30,6 +44,7 @@ class Browser:
             stdout=subprocess.DEVNULL,
             stderr=self._log,
             start_new_session=True,  # it must outlive a Ctrl-C to clean up
+            close_fds=not pipes,
         )
 
     def obituary(self) -> str | None:

@@ -1,4 +1,4 @@
-"""The browsers that can run the page, where they are installed, and how each is started headless and offline."""
+"""The browsers that can run the page, where they are installed, and how each is started."""
 
 import json
 import os
@@ -34,22 +34,18 @@ _WINDOWS_PROGRAMS = {
 _DEBIAN_PACKAGES = {"Chromium": "chromium", "Firefox": "firefox-esr"}
 
 _CHROMIUM = (
-    "--headless",
     "--no-first-run",
     "--no-default-browser-check",
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
-    "--disable-quic",
     "--disable-extensions",
     "--disable-default-apps",
     "--disable-component-extensions-with-background-pages",
     "--disable-breakpad",
     "--disable-features=MediaRouter,OptimizationHints,Translate,NetworkTimeServiceQuerying,"
-    # Rendering a window's own controls, which nobody sees, would take as long as loading the runtime.
+    # Rendering a window's own controls as web pages would take as long as loading the runtime.
     "InitialWebUI,PreloadTopChromeWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",  # whatever else it would fetch has no address
     "--password-store=basic",
     "--use-mock-keychain",
     "--disable-gpu-watchdog",  # a slow shader is no hang; --timeout decides
@@ -57,11 +53,14 @@ _CHROMIUM = (
     "--disable-renderer-backgrounding",
     "--enable-webgpu-developer-features",  # reveals the adapter's name
 )
+# Whatever else it would fetch has no address.
+_OFFLINE = ("--disable-quic", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+_WITHOUT_A_WINDOW = "--disable-vulkan-surface"
 _LINUX_HARDWARE = (
     "--enable-unsafe-webgpu",
     "--enable-features=Vulkan",
     "--use-angle=vulkan",
-    "--disable-vulkan-surface",
+    _WITHOUT_A_WINDOW,
     "--enable-dawn-features=vulkan_enable_f16_on_nvidia",  # Dawn hides shader-f16 there by default
 )
 _GC = "--js-flags=--expose-gc"
@@ -103,6 +102,8 @@ class Host:
 
     executable: str
     on_swiftshader: bool = False  # Chromium's own software adapter, which has no shader-f16
+    is_for_application: bool = False  # a Chromium for the user's own page, which needs the network
+    has_window: bool = False
 
     @property
     def engine(self) -> Engine:
@@ -112,6 +113,8 @@ class Host:
         if self.engine == "Firefox":
             return [self.executable, "--headless", "--no-remote", "--profile", _PROFILE, url]
         flags = [*_CHROMIUM, *(SOFTWARE if self.on_swiftshader else HARDWARE)]
+        flags += ["--remote-debugging-pipe"] if self.is_for_application else _OFFLINE
+        flags = [flag for flag in flags if flag != _WITHOUT_A_WINDOW] if self.has_window else ["--headless", *flags]
         if hasattr(os, "geteuid") and os.geteuid() == 0:  # Chromium's sandbox refuses root
             flags.append("--no-sandbox")
         return [self.executable, f"--user-data-dir={_PROFILE}", *flags, url]

@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def main(command: list[str], files: dict[str, str], homes: list[str]) -> int:
+def main(command: list[str], files: dict[str, str], homes: list[str], pipes: list[int]) -> int:
     """In `command`, {profile} is a temporary folder with `files` in it. The variables in `homes` point beside it."""
     finished = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -31,6 +31,8 @@ def main(command: list[str], files: dict[str, str], homes: list[str]) -> int:
             (profile / name).write_text(text)
         # A relative TMPDIR keeps the browser's socket within the 108 bytes that such a path may have.
         private = {"TMPDIR": ".", **dict.fromkeys(homes, folder)}
+        if pipes:
+            command = _with_pipes(command, pipes)
         browser = subprocess.Popen(
             [part.replace("{profile}", str(profile)) for part in command],
             stdin=subprocess.DEVNULL,
@@ -38,6 +40,7 @@ def main(command: list[str], files: dict[str, str], homes: list[str]) -> int:
             cwd=folder,
             env=os.environ | private if sys.platform == "linux" else None,
             start_new_session=True,
+            close_fds=not pipes,
         )
         for wait in (browser.wait, lambda: os.read(0, 1)):
             threading.Thread(target=_set_after, args=(wait, finished), daemon=True).start()
@@ -50,6 +53,17 @@ def main(command: list[str], files: dict[str, str], homes: list[str]) -> int:
         return browser.wait()
     finally:
         _remove(folder)
+
+
+def _with_pipes(command: list[str], pipes: list[int]) -> list[str]:
+    """Chromium looks for the DevTools protocol's pipes as descriptors 3 and 4, and on Windows in an argument."""
+    if sys.platform == "win32":
+        return [*command, "--remote-debugging-io-pipes={},{}".format(*pipes)]
+    import fcntl
+
+    for place, copy in enumerate([fcntl.fcntl(pipe, fcntl.F_DUPFD_CLOEXEC, 5) for pipe in pipes], 3):
+        os.dup2(copy, place)
+    return command
 
 
 def _set_after(wait: Callable[[], object], event: threading.Event) -> None:

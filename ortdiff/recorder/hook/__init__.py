@@ -1,0 +1,1 @@
+"""Its folder goes on the PYTHONPATH of a program that is recorded."""
