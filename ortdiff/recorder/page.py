@@ -55,7 +55,7 @@ class Visit:
         self._url, self._host, self._writer, self._script = url, host, writer, script(most_runs)
         self.complaints: list[str] = []  # what the page threw, or could not load
         self._pages: set[str] = set()  # their sessions
-        self._navigation = 0  # the number of the command that sent the first page to the URL
+        self._setup = self._navigation = 0  # the numbers of the commands that make the first page ready, and open the URL
         self._incoming: dict[Context, IO[bytes]] = {}
         self._working: dict[Context, str] = {}
         self._fetching: dict[str, str] = {}  # the URLs, by request
@@ -100,6 +100,8 @@ class Visit:
                 self._complain(f"it threw {details.get('exception', {}).get('description') or details['text']}")
             case "Page.javascriptDialogOpening" if not self._host.has_window:
                 self._browser.send("Page.handleJavaScriptDialog", session, accept=True)
+            case None if message.get("id") == self._setup:  # a navigation would overtake the commands before it
+                self._navigation = self._browser.send("Page.navigate", session, url=self._url)
             case None if message.get("id") == self._navigation:
                 error = message.get("result", {}).get("errorText") or message.get("error", {}).get("message")
                 self._arrive(session, error)
@@ -120,11 +122,11 @@ class Visit:
             else:
                 send("Page.enable")
                 send("Page.addScriptToEvaluateOnNewDocument", source=self._script)
-        send("Runtime.runIfWaitingForDebugger")
+        last = send("Runtime.runIfWaitingForDebugger")
         self._active = time.monotonic()
         if target["type"] == "page":
             self._pages.add(session)
-            self._navigation = self._navigation or send("Page.navigate", url=self._url)
+            self._setup = self._setup or last
 
     def _arrive(self, session: str, error: str | None) -> None:
         if error:
