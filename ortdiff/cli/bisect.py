@@ -28,8 +28,8 @@ def command(model: str, given: dict[str, Any], config: "ConfigSource") -> int:
     from ortdiff.report import bisection
     from ortdiff.workflows.bisect import bisect_and_report, parse
 
-    request = parse(given, config)
+    request = parse(model, given, config)
     with progress_bar() as progress:
-        result = bisect_and_report(model, request, progress)
+        result = bisect_and_report(request, progress)
     show_report(bisection.render, result, request.options)
     return 0 if result.found else 1

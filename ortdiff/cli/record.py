@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from ortdiff.cli.interruption import expect_ctrl_c
 from ortdiff.cli.options import SETTINGS
 
 EPILOG = """\b
@@ -64,6 +65,7 @@ def command(
 
     if source and not headless and not source[0].endswith(SAVED_SUFFIX):
         click.echo("Use the page, and then close it.", err=True)
+    expect_ctrl_c()
     recording = record(program or source[0], output, headless=headless, browser=browser, progress=tell, **limit)
     # Standard output is the program's.
     click.echo(f"{recording}\nCheck it with: {shlex.join(['ortdiff', output])}", err=bool(program))

@@ -21,7 +21,12 @@ MANIFEST, MODEL, SET = "recording.json", "model.onnx", "test_data_set_"
 _LEVELS = ("disabled", "basic", "extended", "layout", "all")
 # Other options of the WebGPU provider name files, raw pointers or one machine's adapter.
 _REPLAYED = re.compile(r"preferredLayout|forceCpuNodeNames|validationMode|\w+BufferCacheMode|max\w+|enable(?!PIX)\w+")
-_BROWSERS = {"Edge": r"Edg\w*/(\d+)", "Firefox": r"Firefox/(\d+)", "Chromium": r"Chrome/(\d+)", "Safari": r"Version/(\d+)"}
+_BROWSERS = {
+    "Edge": r"Edg\w*/(\d+)",
+    "Firefox": r"Firefox/(\d+)",
+    "Chromium": r"Chrome/(\d+)",
+    "Safari": r"Version/(\d+)",
+}
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,7 @@ def _recorded(root: Path, entry: Mapping[str, Any], problems: Sequence[str]) -> 
     runtime = entry["runtime"]
     if runtime["name"] == RUNTIME.name and runtime["provider"] not in ("webgpu", "wasm", "cpu"):
         notes.append(f"The application ran on {runtime['provider']}, which is no target, so WebGPU was checked.")
-    inputs = [run.folder for run in runs if not run.error] or [run.folder for run in runs]
+    inputs = [run.folder for run in runs]
     settings = entry["optimization"], provider, session
     error = entry.get("error") and str(entry["error"])
     return Recorded(name, model, inputs, _target(runtime), *settings, notes, runs, error, _described(runtime))

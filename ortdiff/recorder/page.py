@@ -55,7 +55,9 @@ class Visit:
         self._url, self._host, self._writer, self._script = url, host, writer, script(most_runs)
         self.complaints: list[str] = []  # what the page threw, or could not load
         self._pages: set[str] = set()  # their sessions
-        self._setup = self._navigation = 0  # the numbers of the commands that make the first page ready, and open the URL
+        self._setup = self._navigation = (
+            0  # the numbers of the commands that make the first page ready, and open the URL
+        )
         self._incoming: dict[Context, IO[bytes]] = {}
         self._working: dict[Context, str] = {}
         self._fetching: dict[str, str] = {}  # the URLs, by request
@@ -145,9 +147,10 @@ class Visit:
         elif event == "responseReceived" and (status := params["response"]["status"]) >= 400:
             if not (url := self._fetching.pop(request)).endswith((".json", "favicon.ico")):
                 self._complain(f"{url} gave status {status}")
+        elif event == "loadingFailed" and not params.get("canceled"):
+            self._complain(f"{self._fetching.pop(request)} gave {params['errorText']}")
         elif event in ("loadingFinished", "loadingFailed"):
-            if (url := self._fetching.pop(request)) and event == "loadingFailed" and not params.get("canceled"):
-                self._complain(f"{url} gave {params['errorText']}")
+            del self._fetching[request]
         self._active = time.monotonic()
 
     def _complain(self, text: str) -> None:

@@ -137,13 +137,13 @@ class Writer:
                 beside = message.files("companion") | {each: map_file(file) for each, file in found if file}
                 self._store(name, {each: beside[each] for each in companions.SETTINGS_FILES if each in beside} | own)
                 self._models[digest] = name
-            facts = {"folder": name, "model": f"{self._models[digest]}/{MODEL}", **settings, "error": None}
+            facts = {"folder": name, "model": f"{self._models[digest]}/{MODEL}", **settings, "error": _error(header)}
             weights = {tensor.name for tensor in proto.graph.initializer}
             inputs = sorted((value.name for value in proto.graph.input), key=weights.__contains__)
             self._entries[key] = _Entry(facts, inputs, [value.name for value in proto.graph.output])
             self._tell(name)
         self._sessions[header["session"]] = entry = self._entries[key]
-        entry.facts["error"] = entry.facts["error"] or _error(header)
+        entry.facts["error"] = entry.facts["error"] and _error(header)  # a second try may have worked
 
     def _free_name(self, file_name: str, path: Path | None) -> str:
         stem = file_name.removesuffix(".onnx")

@@ -9,7 +9,7 @@ import numpy as np
 from ortdiff import files
 from ortdiff.errors import OrtdiffError
 from ortdiff.gate.baseline import Baseline, read_baseline
-from ortdiff.gate.config import ConfigSource, resolve_options
+from ortdiff.gate.config import ConfigSource
 from ortdiff.gate.decide import apply_gate
 from ortdiff.gate.options import Options
 from ortdiff.gate.values import split_ranges
@@ -26,12 +26,14 @@ from ortdiff.workflows import api
 from ortdiff.workflows.bisect_ranges import Range, Releases, Sizes
 from ortdiff.workflows.compare import OWN, OpenTargets
 from ortdiff.workflows.matrix import folder_name, size_of
+from ortdiff.workflows.resolve import resolve_model, stored_in
 
 EXAMPLES = "--target web@1.22.0..1.27.0 or --dim length=1..4096"
 
 
 @dataclass(frozen=True)
 class Request:
+    model: ModelSource
     options: Options
     sizes: Mapping[str, range]  # the one dimension to search; if there is none, the target is a range of releases
     nightlies: bool
@@ -52,14 +54,14 @@ def bisect(
     "1..4096"}`. The rest is as for `compare`; `progress` is called with the steps done and an estimate of their total.
     """
     told = (lambda task, done, total: progress(done, total)) if progress else None
-    return bisect_and_report(model, parse({**options, "inputs": inputs, "target": target}, config), told)
+    return bisect_and_report(parse(model, {**options, "inputs": inputs, "target": target}, config), told)
 
 
-def bisect_and_report(source: ModelSource, request: Request, progress: Progress | None = None) -> Bisection:
+def bisect_and_report(request: Request, progress: Progress | None = None) -> Bisection:
     options, sizes = request.options, request.sizes
     baseline = read_baseline(options.baseline) if options.baseline else None
     smallest = {**options.dims, **{name: span[0] for name, span in sizes.items()}}
-    sources = [each for each in (source, options.against) if each is not None]
+    sources = [each for each in (request.model, options.against) if each is not None]
     models, inputs = api.prepare(sources, replace(options, dims=smallest), saves_inputs=False)
     with OpenTargets() as targets, np.errstate(all="ignore"):
         spans = [Sizes(models, options, name, span, targets) for name, span in sizes.items()]
@@ -72,11 +74,13 @@ def bisect_and_report(source: ModelSource, request: Request, progress: Progress 
     return bisection
 
 
-def parse(given: Mapping[str, Any], config: ConfigSource) -> Request:
+def parse(source: ModelSource, given: Mapping[str, Any], config: ConfigSource) -> Request:
     rest = dict(given)
     nightlies = bool(rest.pop("nightlies", False))
     fixed, sizes = split_ranges(rest.pop("dims", None) or rest.pop("dim", None) or {})
-    options = resolve_options({**rest, "dims": fixed}, config)
+    if sizes and rest.get("inputs") is None:  # a recording's have their sizes already
+        rest["inputs"] = [] if stored_in(source) else None
+    model, options = resolve_model(source, {**rest, "dims": fixed}, config)
     release = (options.target or "").partition("@")[2]
     has_releases = ".." in release and not {"/", "\\"} & set(release) and release != ".."  # those are folders
     if len(sizes) + has_releases != 1:
@@ -85,7 +89,7 @@ def parse(given: Mapping[str, Any], config: ConfigSource) -> Request:
         raise OrtdiffError("--nightlies applies to a range of releases, and not to one of sizes")
     if options.json and options.baseline and files.same_file(options.json, options.baseline):
         raise OrtdiffError(f"cannot write {options.json}: it is the baseline, which bisect's report cannot replace")
-    return Request(options, sizes, nightlies)
+    return Request(model, options, sizes, nightlies)
 
 
 class _Search:

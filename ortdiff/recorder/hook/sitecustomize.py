@@ -54,7 +54,7 @@ def quietly(what: str) -> Iterator[None]:
 
 
 class Runs:
-    """Of one session. Those are sent that ../choice.py may keep; the others cost a look at their shapes and for a NaN."""
+    """Of one session. Those are sent that ../choice.py may keep; the others cost a look for a new shape and a NaN."""
 
     def __init__(self, session: Any, identity: str) -> None:
         self._identity, self._most = identity, orders["runs"]
@@ -235,7 +235,9 @@ def watch_settings(ort: Any) -> None:
 
 def watch_sessions(ort: Any) -> None:
     @around(ort.InferenceSession, "__init__")
-    def create(original: Any, self: Any, path_or_bytes: Any, sess_options: Any = None, *rest: Any, **named: Any) -> None:
+    def create(
+        original: Any, self: Any, path_or_bytes: Any, sess_options: Any = None, *rest: Any, **named: Any
+    ) -> None:
         try:
             original(self, path_or_bytes, sess_options, *rest, **named)
         except Exception as error:
@@ -254,7 +256,9 @@ def watch_sessions(ort: Any) -> None:
     ort.InferenceSession.run = run
 
     @around(ort.InferenceSession, "run_with_ort_values")
-    def with_values(original: Any, self: Any, output_names: Any, input_dict_ort_values: Any, run_options: Any = None) -> Any:
+    def with_values(
+        original: Any, self: Any, output_names: Any, input_dict_ort_values: Any, run_options: Any = None
+    ) -> Any:
         call = functools.partial(original, self, output_names, input_dict_ort_values, run_options)
         return watched[self].watch(input_dict_ort_values, output_names, call) if self in watched else call()
 
