@@ -255,6 +255,14 @@ class OnCpu:
 
 
 @dataclass(frozen=True)
+class NotChecked:
+    """Why ONNX Runtime's provider could not run on this machine."""
+
+    reason: str
+    cure: str
+
+
+@dataclass(frozen=True)
 class Drift:
     nodes: int  # of the model
     first_atol: float | None
@@ -288,5 +296,6 @@ Evidence: TypeAlias = (
     | Spoiled
     | Diverged
     | OnCpu
+    | NotChecked
     | Drift
 )

@@ -49,7 +49,7 @@ def compare_tampered(proto, inputs, faults, applies=lambda piece: True, **option
     def tampered(name, settings):
         return Tampered(open_target(name, settings), faults, applies)
 
-    with mock.patch("ortdiff.workflows.compare.open_target", tampered):
+    with mock.patch("ortdiff.lab.targets.open_target", tampered):
         return ortdiff.compare(proto, inputs, **{"target": "wgpu", "workaround": False} | options)
 
 

@@ -5,7 +5,22 @@ from pathlib import Path
 import ortdiff
 from ortdiff.findings import KINDS
 
-LAYERS = ["cli", "workflows", "report", "gate", "repair", "search", "observe", "judge", "targets", "webgpu", "model"]
+LAYERS = [
+    "cli",
+    "workflows",
+    "report",
+    "gate",
+    "repair",
+    "hunt",
+    "verdict",
+    "search",
+    "lab",
+    "observe",
+    "judge",
+    "targets",
+    "webgpu",
+    "model",
+]
 
 
 def imported_layers(path):

@@ -3,8 +3,10 @@
 Waivers and the baseline work node by node: a finding is excused only when every node that it concerns is.
 """
 
+import os
 from dataclasses import dataclass
 
+from ortdiff.evidence import NotChecked
 from ortdiff.findings import Finding, Kind
 from ortdiff.gate.baseline import Baseline, kinds_of
 from ortdiff.gate.decision import Decision, Excuse, Objection
@@ -43,6 +45,8 @@ class _Gate:
             self._kinds.add("unchecked")
 
     def decide(self, finding: Finding) -> Decision:
+        if isinstance(finding.evidence, NotChecked):
+            return self._without_runtime()
         nodes, kinds = self._concerned(finding), kinds_of(finding)
         waivers = [waiver for waiver in self._options.waivers if not waiver.kind or kinds & set(waiver.kind)]
         covering = [[waiver for waiver in waivers if waiver.matches(node.name, node.op)] for node in nodes]
@@ -71,6 +75,12 @@ class _Gate:
                 return Decision(False, Excuse("baseline"))
             objections.append(change)
         return Decision(True, None, tuple(objections))
+
+    def _without_runtime(self) -> Decision:
+        """A person reads that in the verdict, and a pipeline does not. No baseline or waiver covers it."""
+        if "unchecked" in self._options.fail_on:
+            return Decision(True)
+        return Decision(os.environ.get("CI", "").lower() not in ("", "0", "false"), is_incomplete=True)
 
     def _concerned(self, finding: Finding) -> list[NodeReport]:
         nodes = [self._nodes.get(name) or NodeReport(name, "", "target", "ok", []) for name in finding.nodes]

@@ -35,3 +35,4 @@ class Decision:
     fails: bool
     excuse: Excuse | None = None
     objections: tuple[Objection, ...] = ()
+    is_incomplete: bool = False  # if it fails, then for want of a check, and not for what was found

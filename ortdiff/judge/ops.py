@@ -21,14 +21,21 @@ CASTING = _ops("Cast CastLike")
 SCATTERING = _ops("Scatter ScatterElements ScatterND")
 FILLING = _ops("ConstantOfShape OneHot EyeLike Hardmax")
 ARITHMETIC = _ops("Add Sub Mul Div Sqrt Reciprocal")
+ROUNDED_ONCE = CASTING | _ops("Add Sub Mul")  # the exact result, rounded to its type, is what they give anyway
+LOOKUPS = _ops("Gather GatherElements")
+LAID_OUT = _ops(  # a runtime may keep their channels first or last
+    "Conv FusedConv ConvTranspose AveragePool MaxPool GlobalAveragePool GlobalMaxPool InstanceNormalization "
+    "BatchNormalization DepthToSpace GridSample"
+)
 PRODUCTS = _ops("MatMul FusedMatMul Gemm MatMulNBits Conv ConvTranspose Einsum FusedConv FusedGemm")
 PERIODIC = _ops("Sin Cos Tan")
 AVERAGING = _ops("ReduceMean Mean AveragePool GlobalAveragePool")
 RESIZING = _ops("Resize Upsample")
-ELEMENTWISE = (ARITHMETIC | ROUNDING | COMPARING | CASTING) | _ops(
+QUANTISING = _ops("QuantizeLinear DequantizeLinear DynamicQuantizeLinear")
+ELEMENTWISE = (ARITHMETIC | ROUNDING | COMPARING | CASTING | QUANTISING) | _ops(
     "Neg Abs Relu LeakyRelu PRelu Min Max Sum Mean Clip Where Not And Or Xor Pow Mod Exp Log Sigmoid Tanh Erf Softplus "
     "Softsign Mish Gelu FastGelu BiasGelu QuickGelu Swish HardSigmoid HardSwish Elu Selu Celu Sin Cos Tan Atan IsNaN "
-    "IsInf QuantizeLinear DequantizeLinear DynamicQuantizeLinear"
+    "IsInf"
 )
 NORMALISING = _ops(
     "Softmax LogSoftmax LayerNormalization SimplifiedLayerNormalization RMSNormalization SkipLayerNormalization "
@@ -64,5 +71,20 @@ def data_positions(node: Node) -> range | tuple[int, ...]:
     return range(len(node.inputs))
 
 
+def sizing_inputs(node: Node) -> tuple[str, ...]:
+    """The inputs whose values, and not only whose shapes, may decide the shape of an output."""
+    if node.op in _SIZED_BY_VALUES or node.subgraphs or node.domain or node.op.startswith(("Sequence", "Optional")):
+        return node.reads
+    return node.inputs[1:] if node.op in _SIZED_BY_PARAMETERS or node.op.startswith("Reduce") else ()
+
+
+_SIZED_BY_VALUES = _ops(
+    "NonZero Unique NonMaxSuppression Range ConstantOfShape BlackmanWindow HammingWindow HannWindow MelWeightMatrix "
+    "StringNormalizer StringSplit ImageDecoder ConcatFromSequence SplitToSequence"
+)
+_SIZED_BY_PARAMETERS = RESIZING | _ops(
+    "Reshape Squeeze Unsqueeze Expand Tile Slice Split Pad Compress TopK OneHot CenterCropPad Col2Im MaxUnpool "
+    "AffineGrid DFT STFT"
+)
 _EXACT = MOVING | SELECTING | ROUNDING | COMPARING | RANKING | FILLING
 _FIRST_INPUT_IS_DATA = (MOVING - {"Concat"}) | RESIZING | _ops("Pow QuantizeLinear CastLike")

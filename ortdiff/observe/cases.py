@@ -21,7 +21,7 @@ class Witness:
     feeds: Mapping[str, Value]  # what they read from the rest of the model, as the target had it
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Case:
     finding: Finding
     nodes: tuple[Node, ...]  # those that it names
@@ -42,8 +42,17 @@ class Case:
         op = self.accused[-1].op if self.accused and finding.rule not in _ANY_OP else None
         return finding.rule, op, finding.only_as_shipped, bool(finding.after_sets)
 
+    @property
+    def is_harmful(self) -> bool:
+        return self.finding.kind in (*CAUSES, "output") and not self.finding.harmless
+
     def changed(self, **fields: object) -> "Case":
         return replace(self, finding=replace(self.finding, **fields))  # type: ignore[arg-type]
+
+
+def names_of(nodes: Iterable[Node]) -> tuple[str, ...]:
+    """Less the stand-ins for the outputs of an If that was spliced in."""
+    return tuple(dict.fromkeys(node.name for node in nodes if node.index >= 0))
 
 
 def joined(cases: Sequence[Case]) -> Case:
@@ -100,4 +109,4 @@ def with_hazards_come_true(cases: Sequence[Case]) -> list[Case]:
                 nodes = tuple(sorted({*case.nodes, *twin.nodes}, key=lambda node: node.index))
                 case = replace(case, nodes=nodes).changed(nodes=tuple(node.name for node in nodes), count=len(nodes))
         result.append(case)
-    return [case for case in result if not any(case is hazard for hazard in absorbed)]
+    return [case for case in result if case not in absorbed]

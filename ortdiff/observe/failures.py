@@ -1,19 +1,9 @@
 """Which node made a piece fail?"""
 
 import re
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 
 from ortdiff.model.graph import Node
-
-
-def first_failing(count: int, fails: Callable[[int], bool], guesses: Sequence[int] = ()) -> int:
-    """The position of the node with which a prefix of `count` nodes starts to fail. `fails` takes a prefix length."""
-    passing, failing = 0, count
-    pivots = [length for guess in guesses for length in (guess, guess + 1)]
-    while failing - passing > 1:
-        length = next((pivot for pivot in pivots if passing < pivot < failing), (passing + failing) // 2)
-        passing, failing = (passing, length) if fails(length) else (length, failing)
-    return passing
 
 
 def suspects(nodes: Sequence[Node], error: str, failed_before: Container[object]) -> list[int]:

@@ -38,6 +38,8 @@ class FindingReport:
     input_set: int | None = None
     after_sets: list[int] = field(default_factory=list)  # it shows only once these have run on the same session
     workaround: Setting | None = None  # the runtime's settings that repair the outputs, or help
+    ops: list[str] = field(default_factory=list)  # the op types of its nodes
+    incomplete: bool = False  # it says what could not be checked, and fails only in CI
 
     @classmethod
     def of(cls, finding: Finding, decision: Decision) -> "FindingReport":
@@ -53,6 +55,7 @@ class FindingReport:
             remarks=remarks,
             after_sets=list(finding.after_sets),
             fails=decision.fails,
+            incomplete=decision.is_incomplete,
             excused=advice.excuse(decision.excuse) if decision.excuse else None,
             action=finding.fix.action if finding.fix else None,
             workaround=next(found, None),
@@ -77,6 +80,16 @@ class Report:
     budget: list[BudgetEntry] | None = None
     generation: Generation | None = None
     command: str | None = None  # of `ortdiff fix`, where findings have a rewrite
+
+    def __post_init__(self) -> None:
+        ops = {node.name: node.op for node in self.nodes}
+        for finding in self.findings:
+            finding.ops = finding.ops or list(dict.fromkeys(ops[name] for name in finding.nodes if name in ops))
+
+    @property
+    def status(self) -> int:
+        """Of the command line: 2 if all that keeps it from passing is a check that could not be made."""
+        return min((2 if finding.incomplete else 1 for finding in self.findings if finding.fails), default=0)
 
     @property
     def passed(self) -> bool:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from ortdiff.evidence import Spoiled
 from ortdiff.findings import DEFECTS, KINDS, Kind
 from ortdiff.report.data import FindingReport, Report
+from ortdiff.results import TargetReport
 from ortdiff.text import counted, figure, plain
 
-UNSTABLE = "amplifier/unstable-model"
+UNSTABLE, NO_RUNTIME = "amplifier/unstable-model", "unchecked/runtime"
 NOUNS: dict[Kind, str] = {
     "fault": "fault",
     "boundary": "boundary error",
@@ -25,15 +26,21 @@ NOUNS: dict[Kind, str] = {
 def verdict_text(report: Report) -> str:
     """What follows PASS or FAIL: the answer, and then only what limits it."""
     excused = _counts([finding for finding in report.findings if finding.excused])
-    parts = [_why_it_passes(report) if report.passed else _why_it_fails(report), excused and f"excused: {excused}"]
-    if report.passed:
+    is_wrong = any(finding.fails and finding.rule != NO_RUNTIME for finding in report.findings)
+    parts = [_why_it_fails(report) if is_wrong else _why_it_passes(report), excused and f"excused: {excused}"]
+    if not is_wrong:
         unexcused = [finding for finding in report.findings if not finding.excused]
         parts.append(_counts([finding for finding in unexcused if finding.kind == "hazard"]))
         on_cpu = sum(node.ran_on == "cpu" for node in report.nodes)
         if on_cpu and not any(finding.kind == "unchecked" and finding.excused for finding in report.findings):
             parts.append(f"{counted(on_cpu, 'node')} ran on the CPU, unchecked")
-    parts += [f"ONNX Runtime's kernels were not checked: {t.description}" for t in report.targets if not t.checked]
-    return "; ".join(filter(None, parts))
+    unchecked = [_not_checked(target) for target in report.targets if not target.checked]
+    return "; ".join(filter(None, [*parts, *unchecked] if is_wrong or report.passed else [*unchecked, *parts]))
+
+
+def _not_checked(target: TargetReport) -> str:
+    what = "ONNX Runtime's kernels were" if target.name == "ort-webgpu" else f"{target.name} was"
+    return f"{what} not checked: {target.description}"
 
 
 def _why_it_passes(report: Report) -> str:
@@ -48,7 +55,7 @@ def _why_it_passes(report: Report) -> str:
 
 
 def _why_it_fails(report: Report) -> str:
-    failing = [finding for finding in report.findings if finding.fails]
+    failing = [finding for finding in report.findings if finding.fails and finding.rule != NO_RUNTIME]
     output = next((finding for finding in failing if finding.kind == "output"), None)
     others = [finding for finding in failing if finding.kind != "output"]
     if output is None:

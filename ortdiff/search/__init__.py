@@ -1,1 +1,1 @@
-"""Experiments that explain what was observed: where a defect hides, what it costs, and how to avoid it."""
+"""Experiments that explain. Each search proposes them to the lab, and returns facts."""

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ortdiff.errors import OrtdiffError, TargetFailed
-from ortdiff.observe.run import Run, refuse_exotic_outputs, ship
-from ortdiff.search.floor import with_floor
+from ortdiff.errors import OrtdiffError
+from ortdiff.lab.lab import Lab
+from ortdiff.observe.run import Run
+from ortdiff.search.floor import lossy_nodes, measure_floors
 from ortdiff.targets.base import Target
 
 MAX_SKIPS = 130  # in a row: enough to reach a multiple of 128 from anywhere
@@ -26,12 +27,12 @@ Ask: TypeAlias = Callable[[int], Answer]  # by a candidate's position; it is ask
 
 
 def outputs_hold(runs: Sequence[Run], target: Target) -> Answer:
-    """One run as shipped for each input set, held to the standard of the full comparison."""
-    refuse_exotic_outputs(runs[0].standard, target)
-    for run, outputs in zip(runs, ship([run.shipment for run in runs], target), strict=True):
-        if isinstance(outputs, TargetFailed):
-            return Skipped(str(outputs)) if _LACKS_OP.search(str(outputs)) else False
-        if run.standard.assess(outputs).failing and with_floor(run, outputs).assess(outputs).failing:
+    """One run as shipped for each input set. It is a quick look: only a comparison of the nodes earns the floor."""
+    for run, result in zip(runs, Lab(runs, target).shipped, strict=True):
+        if not result.assessment:
+            return Skipped(result.failure or "") if _LACKS_OP.search(result.failure or "") else False
+        floors = {} if result.passes or lossy_nodes(run) else measure_floors(run, result.outputs)
+        if not all(name in floors and floors[name].admits for name in result.assessment.failing):
             return False
     return True
 

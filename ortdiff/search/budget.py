@@ -5,30 +5,24 @@ product of every layer, until no group that is left could hold a costlier role t
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
+from ortdiff.evidence import Rounding
 from ortdiff.judge import ops
+from ortdiff.judge.allowance import longest_sum
+from ortdiff.judge.observation import charge, operands
 from ortdiff.model.graph import Node
+from ortdiff.observe.cases import Case
 from ortdiff.observe.run import Run
-from ortdiff.results import BudgetEntry
+from ortdiff.search.drift import local_error
+from ortdiff.search.facts import SMALLEST_SHARE, Costed
 from ortdiff.text import role
 
 MAX_RUNS = 24
-SMALLEST_SHARE = 0.02  # rounding moves a share by about this much
 _SMALLEST_SOUGHT = 0.05
-_ROUNDED_ONCE = ops.CASTING | {"Add", "Sub", "Mul"}  # the exact result, rounded to its type, is what they give anyway
+_MAX_ROUNDING = 2  # entries of the budget
 
 Unit = tuple[Node, ...]  # a node, or the nodes that a runtime fuses into one kernel
-
-
-@dataclass(frozen=True)
-class Costed:
-    nodes: tuple[Node, ...]
-    share: float
-
-    def entry(self) -> BudgetEntry:
-        names, kinds = (tuple(dict.fromkeys(getattr(node, key) for node in self.nodes)) for key in ("name", "op"))
-        return BudgetEntry(names, kinds, self.share)
 
 
 def search_budget(
@@ -66,6 +60,25 @@ def search_budget(
     return sorted((costed for costed in found if costed.share >= SMALLEST_SHARE), key=lambda costed: -costed.share)
 
 
+def costly_rounding(run: Run, budget: Sequence[Costed], named: Sequence[Case]) -> dict[Case, float]:
+    """The budget's first entries that compute in float16 and are not `named` yet, with their shares."""
+    taken = {node for case in named for node in case.nodes}
+    entries = [costed for costed in budget[:_MAX_ROUNDING] if taken.isdisjoint(costed.nodes)]
+    return {case: costed.share for costed in entries if (case := rounding_case(run, costed.nodes))}
+
+
+def rounding_case(run: Run, nodes: Sequence[Node]) -> Case | None:
+    """None unless they compute in float16."""
+    first, counterpart = nodes[0], (run.counterparts or {}).get(nodes[-1])
+    if not any(name in run.halves for name in (counterpart.ends.values() if counterpart else nodes[-1].writes)):
+        return None
+    values = run.reference.line.compute([*first.reads, first.writes[0]])
+    terms = longest_sum(first, operands(first.inputs, values), operands(first.writes, values)[0])
+    error, kinds = max(local_error(run, node) for node in nodes), tuple(dict.fromkeys(node.op for node in nodes))
+    found = charge("precision/rounding", nodes, Rounding(kinds, error, terms or None), "float32", size=error)
+    return Case(replace(found.finding, count=len(nodes)), tuple(nodes), tuple(nodes))
+
+
 def _variance(share: float) -> float:
     """Independent errors add in squares: this is the group's part of the squared error."""
     return 1 - (1 - share) ** 2
@@ -75,8 +88,8 @@ def _units(run: Run) -> list[Unit]:
     """Those that could have an error of their own to lose."""
     line, reports = run.reference.line, run.ledger.nodes
     if run.counterparts is not None:
-        ends = [node for node in run.counterparts if _local_error(run, node)]
-        lossy = [node for node in ends if len(run.counterparts[node].nodes) > 1 or node.op not in _ROUNDED_ONCE]
+        ends = [node for node in run.counterparts if local_error(run, node)]
+        lossy = [node for node in ends if len(run.counterparts[node].nodes) > 1 or node.op not in ops.ROUNDED_ONCE]
         return [(node,) for node in lossy or ends]
     units: list[Unit] = []
     for node in line.nodes:
@@ -85,7 +98,7 @@ def _units(run: Run) -> list[Unit]:
             not report
             or (report.ran_on == "host" and not node.subgraphs)
             or ops.is_exact(node)
-            or node.op in _ROUNDED_ONCE
+            or node.op in ops.ROUNDED_ONCE
         ):
             continue
         readers = line.readers.get(node.writes[0], [])
@@ -95,7 +108,7 @@ def _units(run: Run) -> list[Unit]:
             and node.inputs[0] in readers[0].inputs
         ):
             units.append((node, readers[0]))
-        elif report.outputs[0].dtype.startswith("float") or _local_error(run, node):
+        elif report.outputs[0].dtype.startswith("float") or local_error(run, node):
             units.append((node,))
     return units
 
@@ -105,9 +118,4 @@ def _grouped(units: Sequence[Unit], key: Callable[[Unit], object], run: Run) -> 
     groups: dict[object, list[Unit]] = {}
     for unit in units:
         groups.setdefault(key(unit), []).append(unit)
-    return sorted(groups.values(), key=lambda group: -sum(min(_local_error(run, unit[0]), 1) ** 2 for unit in group))
-
-
-def _local_error(run: Run, node: Node) -> float:
-    report = run.ledger.nodes.get(node.index)
-    return max((tensor.local_error or 0.0 for tensor in report.outputs), default=0.0) if report else 0.0
+    return sorted(groups.values(), key=lambda group: -sum(min(local_error(run, unit[0]), 1) ** 2 for unit in group))

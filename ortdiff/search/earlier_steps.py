@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from ortdiff.errors import CannotRun, TargetFailed
+from ortdiff.judge.floor import Departure
 from ortdiff.judge.noise import is_quantiser
-from ortdiff.judge.outputs import Assessed, Standard
-from ortdiff.judge.tokens import StepStandard
+from ortdiff.judge.outputs import Standard
+from ortdiff.judge.tokens import Logits, StepStandard
 from ortdiff.model.graph import Array
 from ortdiff.model.inputs.stepping import Feeds
 from ortdiff.observe.decoding import NoisySide, ReferenceSide, Step, TargetSide
-from ortdiff.search.effects import Explained
+from ortdiff.search.facts import Explained
 from ortdiff.search.floor import HOPELESS, noises
 from ortdiff.targets.base import Target
 
@@ -34,12 +35,12 @@ class History:
     def feeds(self, step: int) -> Feeds:
         return self._steps([step])[step].feeds
 
-    def may_be_first_flip(self, seen: Assessed | None) -> bool:
+    def may_be_first_flip(self, seen: Logits | None) -> bool:
         """A quantised model is exact until noise first flips a quantiser, and no floor so far may have shown that."""
-        distance = seen and seen.report.distance
-        return bool(distance and distance > HOPELESS * self.standard.floor()) and self._quantises
+        is_far = seen and (seen.departure.distance or 0) > HOPELESS * self.standard.floor(seen).distance
+        return bool(is_far) and self._quantises
 
-    def measure_floor(self, step: int, seen: Assessed) -> None:
+    def measure_floor(self, step: int, seen: Logits) -> None:
         """Noise stays in the cache, so what it does to a step shows only if the earlier steps have it too."""
         for noisy in self._draws(seen):
             sides = zip(
@@ -47,23 +48,24 @@ class History:
             )
             with suppress(CannotRun):  # the noise sent an index out of range
                 for live, own, moved in sides:
-                    self.standard.add_floors([self.standard.assess(moved.rows[live], own.rows[live]).report])
-                    if self.standard.is_within_floor(seen):
+                    self.standard.add_draws([self.standard.assess(moved.rows[live], own.rows[live]).departure])
+                    if self.standard.floor(seen).admits:
                         return
 
-    def measure_floor_at(self, feeds: Feeds, seen: Assessed) -> None:
+    def measure_floor_at(self, feeds: Feeds, seen: Logits) -> None:
         for noisy in self._draws(seen):
             with suppress(CannotRun):
                 rows = noisy.step(feeds).rows, self.reference.step(feeds).rows
-                self.standard.add_floors([self.standard.assess(*rows).report])
+                self.standard.add_draws([self.standard.assess(*rows).departure])
 
-    def _draws(self, seen: Assessed) -> Iterator[NoisySide]:
+    def _draws(self, seen: Logits) -> Iterator[NoisySide]:
         """Until the step is within the floor, or clearly beyond."""
         standard, shipment = self.standard, self.reference.shipment
 
         def is_hopeful(factor: float) -> bool:
-            is_near = (seen.report.distance or 0) < factor * (standard.floor() or 1e-30)
-            return standard.has_floor and is_near and not standard.is_within_floor(seen)
+            floor = standard.floor(seen)
+            is_near = (seen.departure.distance or 0) < factor * (floor.distance or 1e-30)
+            return standard.has_floor and is_near and not floor.admits
 
         for noise in noises(self.prompt.run, shipment.line.cpu, self._quantises, is_hopeful):
             yield NoisySide(shipment, self.reference.decoder, noise)
@@ -103,12 +105,17 @@ class History:
         return {number: step for number, step in steps if number in numbers}
 
     def _is_off(self, side: TargetSide, step: Step, number: int) -> bool:
-        run, outputs = self.prompt.run, self.prompt.standard.outputs
+        run, outputs = self.prompt.run, self.prompt.run.standard.outputs
         try:
             actual = side.step_like(step.feeds, is_first=number == 0).outputs
         except TargetFailed:
             return True
         names = {name: own for name, own in run.shipment.names.items() if name in step.outputs and own in actual}
         held = {name: replace(outputs[name], expected=step.outputs[name], ignored=None, ties=None) for name in names}
-        standard = Standard(held, self.prompt.standard.floors)
-        return bool(standard.assess({name: actual[own] for name, own in names.items()}).failing)
+        standard, got = Standard(held), {name: actual[own] for name, own in names.items()}
+        assessment, floors = standard.assess(got), self.prompt.facts.floors
+        for name in assessment.failing:
+            seen = Departure.of(assessment.outputs[name].report, standard, name, got[name])
+            if name not in floors or not replace(floors[name], seen=seen).admits:
+                return True
+        return False

@@ -1,51 +1,53 @@
-"""How far the reference's own outputs move under float32 rounding noise."""
+"""How far the reference's own outputs move under float32 rounding noise, and what is no such noise."""
 
 import math
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 
 from ortdiff.errors import CannotRun
+from ortdiff.judge import ops
+from ortdiff.judge.floor import Departure, Floor, has_floor
 from ortdiff.judge.noise import CpuNoise, LeaningNoise, is_quantiser
 from ortdiff.judge.observation import Compute, Cpu
 from ortdiff.judge.outputs import Standard
-from ortdiff.model.graph import Node
+from ortdiff.judge.wgsl import FLOAT32, is_float
+from ortdiff.model.graph import Node, free_names
 from ortdiff.observe.run import Outputs, Run
-from ortdiff.targets.background import in_background
+from ortdiff.search.drift import local_error
 
 MAX_DRAWS = 4
 HOPELESS = 100  # times a draw's error; other draws do not differ from it by as much
 
 
-def with_floor(run: Run, shipped: Outputs) -> Standard:
-    """The run's standard, after as many draws as it takes to put the outputs within the floor or clearly beyond."""
-    line, standard = run.reference.line, run.standard
-    names, assessment = list(standard.outputs), standard.assess(shipped)
-    # A corrected reference is not what the CPU gives, and the noise is measured from what it does give.
-    plain = standard.around(line.compute(names)) if run.is_corrected else standard
+def measure_floors(run: Run, outputs: Outputs, plain: Standard | None = None) -> dict[str, Floor]:
+    """Of those that fail, after as many draws as it takes to put them within the floor or clearly beyond.
+
+    Noise is measured from the `plain` standard, which is around what the CPU gives.
+    """
+    line, plain, assessment = run.reference.line, plain or run.standard, run.standard.assess(outputs)
+    names = [name for name in assessment.failing if has_floor(plain.outputs[name])]
+    seen = {name: Departure.of(assessment.outputs[name].report, run.standard, name, outputs[name]) for name in names}
+    floors = {name: Floor(departure) for name, departure in seen.items() if departure.is_finite}
 
     def is_hopeful(factor: float) -> bool:
-        reports = [assessment.outputs[name].report for name in assessment.failing if standard.has_floor(name)]
-        return any(not r.nonfinite and (r.distance or 0) < factor * (r.floor or 1e-30) for r in reports)
+        beyond = (floor for floor in floors.values() if not floor.admits)
+        return any((floor.seen.distance or 0) < factor * (floor.distance or 1e-30) for floor in beyond)
 
     flipped = (node for case in run.ledger.cases if case.finding.kind == "amplifier" for node in case.nodes)
     for noise in noises(run, line.cpu, any(map(is_quantiser, flipped)), is_hopeful):
         with suppress(CannotRun):  # the noise sent an index out of range
-            plain = plain.with_floor(line.cpu.compute(line.nodes, line.feeds, names, noise))
-        standard = Standard(standard.outputs, plain.floors)
-        assessment = standard.assess(shipped)
-    return standard
-
-
-def floor_in_background(run: Run, shipped: Outputs) -> Future[Standard]:
-    _ = run.reference.line  # built now, so that two threads do not each build their own
-    return in_background(partial(with_floor, run, shipped), is_native=True)
+            noisy = line.cpu.compute(line.nodes, line.feeds, list(plain.outputs), noise)
+            moved = plain.assess(noisy)
+            for name, floor in floors.items():
+                draw = Departure.of(moved.outputs[name].report, plain, name, noisy[name])
+                floors[name] = replace(floor, draws=(*floor.draws, draw))
+    return floors
 
 
 def noises(run: Run, cpu: Cpu, leans: bool, is_hopeful: Callable[[float], bool]) -> Iterator[Compute]:
     """Draws, for as long as an error is beyond the floor but under a factor times it."""
-    steady = steady_nodes(run)
+    steady = _steady_nodes(run)
     plain: list[Compute] = [CpuNoise(cpu, steady, draw) for draw in range(MAX_DRAWS)]
     leaning: list[Compute] = [LeaningNoise(cpu, plain.pop(), steady, way) for way in (1, -1) if leans]
     for draw, noise in enumerate([*leaning, *plain]):
@@ -55,7 +57,24 @@ def noises(run: Run, cpu: Cpu, leans: bool, is_hopeful: Callable[[float], bool])
         yield noise
 
 
-def steady_nodes(run: Run) -> set[Node]:
+def lossy_nodes(run: Run) -> list[Node]:
+    """Those that compute in a narrow type, or with other weights than the reference. What they cost is no floor."""
+    if run.counterparts is None:
+        return [node for node in run.reference.line.nodes if _rounds_narrowly(node, run)]
+    constants, lossy = run.reference.model.constants, list[Node]()
+    for last, counterpart in run.counterparts.items():
+        has_weights = any(is_float(constants.get(name)) for name in free_names(counterpart.nodes))
+        is_changed = has_weights and local_error(run, last) > FLOAT32.base_ulps * FLOAT32.eps
+        lossy += [last] * (is_changed or any(name in run.halves for name in counterpart.ends.values()))
+    return lossy
+
+
+def _rounds_narrowly(node: Node, run: Run) -> bool:
+    writes = (name for inner in (node, *node.inner_nodes()) for name in inner.writes)
+    return any(name in run.halves for name in writes) and not ops.is_exact(node) and node.op != "Constant"
+
+
+def _steady_nodes(run: Run) -> set[Node]:
     """Those whose values belong on a boundary, so that a flip there is no noise."""
     on_boundaries = [
         case for case in run.ledger.cases if case.finding.elements and case.finding.rule != "hazard/large-angle"

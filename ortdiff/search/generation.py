@@ -14,8 +14,7 @@ import numpy as np
 from ortdiff.errors import CannotRun, TargetFailed
 from ortdiff.evidence import Diverged
 from ortdiff.findings import Finding
-from ortdiff.judge.outputs import Assessed
-from ortdiff.judge.tokens import StepStandard
+from ortdiff.judge.tokens import Logits, StepStandard
 from ortdiff.model.graph import Array, tensor
 from ortdiff.model.inputs.stepping import Decoder, Feeds
 from ortdiff.observe.decoding import ReferenceSide, Step, TargetSide
@@ -23,7 +22,8 @@ from ortdiff.observe.failures import brief
 from ortdiff.observe.run import Shipment
 from ortdiff.results import FarPosition, Generation, NearTie
 from ortdiff.search.earlier_steps import History
-from ortdiff.search.effects import Explained
+from ortdiff.search.facts import Explained
+from ortdiff.search.floor import lossy_nodes
 from ortdiff.targets.base import Target
 from ortdiff.text import counted
 
@@ -40,7 +40,6 @@ class Plan:
     decoders: tuple[Decoder, Decoder]  # the reference's and the target's
     steps: int
     end: Collection[int]  # the tokens that end a text
-    is_prompt_checked: bool  # node by node on this target, and not only on the one beside it
     is_doomed: bool = False  # the encoder is wrong, so no other cause is looked for
 
 
@@ -58,7 +57,7 @@ class _Record:
     tokens: Array  # the target's
     margins: Array
     distance: float | None
-    assessed: Assessed
+    assessed: Logits
     is_close: bool
 
 
@@ -75,12 +74,14 @@ class _Search:
     def __init__(self, plan: Plan, reference: ReferenceSide, target: Target, compare: Compare) -> None:
         self._plan, self._reference, self._target, self._compare = plan, reference, target, compare
         self._logits = reference.decoder.logits
-        self._standard = StepStandard(plan.prompt.standard, self._logits)
+        self._standard = StepStandard(plan.prompt.run.standard, self._logits, bool(lossy_nodes(plan.prompt.run)))
+        self._add_draws(plan.prompt)
+        self._has_compared = False  # a later step, node by node
         self._chosen: list[Array] = []  # by the reference
         self._live: list[Array] = []  # at each step, the texts that have not ended
         self._records: list[_Record] = []
         self._failure = ""  # at the step after the last record
-        self._far: tuple[Feeds, Assessed | None] | None = None
+        self._far: tuple[Feeds, Logits | None] | None = None
         self._findings: list[Finding] = []
         self._notes: list[str] = []
         self._history = History(
@@ -130,7 +131,7 @@ class _Search:
         if not self._records:
             assessed = self._standard.assess_prompt(tensor(theirs.outputs[self._plan.decoders[1].logits]))
         margins = own.rows.max(-1) - own.rows[np.arange(len(own.rows)), theirs.tokens]
-        return _Record(theirs.tokens, margins, last.report.distance, assessed, self._standard.is_close(*pair))
+        return _Record(theirs.tokens, margins, last.departure.distance, assessed, self._standard.is_close(*pair))
 
     def _is_hopeless(self, step: int) -> bool:
         """Known to be wrong without an experiment."""
@@ -156,13 +157,11 @@ class _Search:
             self._history.measure_floor(step, record.assessed)
             if not self._fails(step):
                 return False
-        is_known = step == 0 and self._plan.is_prompt_checked
-        explained = self._plan.prompt if is_known else self._compare({token_label(step): self._history.feeds(step)})
+        explained = self._compare_step(step) if step else self._plan.prompt
         if self._spoils_logits(explained):
             return True
         if explained.run.is_corrected and any(case.finding.kind == "reference" for case in explained.cases):
             return False  # it is the CPU that is off at this step
-        self._standard.add_floors(explained.standard.floors.get(self._logits, ()) if not is_known else ())
         if record and record.distance is not None:
             self._history.measure_floor(step, record.assessed)
             if not self._fails(step):
@@ -171,24 +170,32 @@ class _Search:
         if sequence and _is_spoiled(self._compare({token_label(at): feeds for at, feeds in sequence.items()})):
             return True
         rule = "fault/carried-cache" if self._history.is_right_from_host(step) else "output/generation"
-        name, distance = self._plan.prompt.standard.outputs[self._logits].name, record and record.distance
+        name, distance = self._plan.prompt.run.standard.outputs[self._logits].name, record and record.distance
         evidence = Diverged(step + 1, distance or None, "" if record else self._failure)
         self._findings.append(Finding(rule, (), evidence, tensor=name, size=distance or 1.0, target=self._target.name))
         return True
+
+    def _compare_step(self, step: int) -> Explained:
+        explained, self._has_compared = self._compare({token_label(step): self._history.feeds(step)}), True
+        self._add_draws(explained)
+        return explained
+
+    def _add_draws(self, explained: Explained) -> None:
+        if (floor := explained.facts.floors.get(self._logits)) and not self._spoils_logits(explained):
+            self._standard.add_draws(floor.draws)
 
     def _spoils_logits(self, explained: Explained) -> bool:
         return explained.assessment is None or self._logits in explained.assessment.failing
 
     def _look_at_sudden_error(self) -> None:
-        """A kernel that only later steps use may be wrong by less than the outputs' tolerance."""
-        errors = {
-            step: record.distance or 0.0
-            for step, record in enumerate(self._records)
-            if not record.is_close and not self._standard.is_within_floor(record.assessed)
-        }
-        worst = max(errors, key=errors.__getitem__, default=0)
-        if worst and errors[worst] > _SUDDEN * (self._records[0].distance or 0.0):
-            self._compare({token_label(worst): self._history.feeds(worst)})
+        """A kernel that only later steps use may be wrong by less than the outputs' tolerance, or than their floor."""
+        errors = {step: r.distance or 0.0 for step, r in enumerate(self._records) if step and not r.is_close}
+        if not errors:
+            return
+        worst = max(errors, key=errors.__getitem__)
+        is_admitted = self._standard.floor(self._records[worst].assessed).admits
+        if not self._has_compared if is_admitted else errors[worst] > _SUDDEN * (self._records[0].distance or 0.0):
+            self._compare_step(worst)
 
     def _probe_far(self, side: TargetSide, second: Feeds) -> None:
         for feeds in self._reference.decoder.far_steps(self._reference.shipment.feeds, second):
@@ -209,7 +216,7 @@ class _Search:
             self._history.measure_floor_at(feeds, assessed)
         position, is_wrong = decoder.position(feeds), assessed is None or self._standard.fails(assessed, agreeing=1.0)
         is_wrong = is_wrong and self._spoils_logits(self._compare({f"position {position:,}": feeds}))
-        return FarPosition(position, assessed.report.distance if assessed else None, is_wrong)
+        return FarPosition(position, assessed.departure.distance if assessed else None, is_wrong)
 
     def _told(self, wrong: int | None, far: FarPosition | None) -> Generation:
         """Of the text that parts first."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ortdiff.judge.outputs import Standard
 from ortdiff.observe.run import Outputs
-from ortdiff.search.budget import SMALLEST_SHARE, Costed
+from ortdiff.search.facts import SMALLEST_SHARE, Costed
 
 Recall = Callable[[Standard, Outputs, Callable[[], list[Costed]]], list[Costed]]  # `find`, for one input set
 

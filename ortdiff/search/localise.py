@@ -7,9 +7,10 @@ the defect persists clears everything before it. One whose exposure makes it van
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 
-from ortdiff.errors import CannotRun, TargetFailed
+from ortdiff.errors import CannotRun
 from ortdiff.evidence import TargetError
 from ortdiff.judge import ops
 from ortdiff.judge.amplifiers import amplification
@@ -18,19 +19,24 @@ from ortdiff.judge.observation import Charge, Coarseness, Observation, charge, o
 from ortdiff.judge.ruling import judge
 from ortdiff.judge.stretch import amplifier_in, track_error
 from ortdiff.judge.wgsl import FLOAT16, FLOAT32
+from ortdiff.lab.experiment import Whole
+from ortdiff.lab.lab import Lab
+from ortdiff.minimise import least
 from ortdiff.model.graph import Node, Value, free_names
 from ortdiff.model.piece import is_constant
 from ortdiff.model.slicing import ancestors
-from ortdiff.observe.cases import Case, Witness
+from ortdiff.observe.cases import Case, Witness, names_of
 from ortdiff.observe.cpu import narrowed
-from ortdiff.observe.failures import brief, first_failing, suspects
-from ortdiff.observe.run import Outputs, Run, Shipment, ship
+from ortdiff.observe.failures import suspects
+from ortdiff.observe.line import Line
+from ortdiff.observe.run import Outputs
 from ortdiff.observe.schedule import scheduled, store
 from ortdiff.results import TensorReport
 from ortdiff.search.drift import FEW
-from ortdiff.targets.base import Target
+from ortdiff.targets.messages import tells_of_exhaustion
 
 MAX_PROBES = 40
+_AS_ROUNDED = 1.5  # times the walk's error: the optimised model rounds elsewhere, but no more, so it adds no defect
 _SETS_TRIED_ALONE = 3
 _NODES_PER_CUT = 40
 _MAX_CUTS = 48
@@ -48,19 +54,46 @@ class _Stretch:
 
 
 class Localiser:
-    def __init__(self, run: Run, target: Target, earlier: Sequence[Shipment]) -> None:
-        self._run, self._target = run, target
-        self._earlier = dict(enumerate(earlier))  # those that the defect may need, by their numbers
-        self._model, self._line, self._reports = run.shipment.model, run.shipment.line, run.ledger.nodes
-        self._outputs = [name for name in run.standard.outputs if name in self._line.producers]
-        errors = {index: report.outputs[0].local_error or 0.0 for index, report in self._reports.items()}
-        self._measured = {index: error for index, error in errors.items() if math.isfinite(error)}
+    def __init__(self, lab: Lab, input_set: int) -> None:
+        self._lab, self._number, self._run = lab, input_set, lab.runs[input_set]
+        self._earlier = tuple(range(input_set))  # the sets that the defect may need
+        self._model, self._reports = self._run.shipment.model, self._run.ledger.nodes
         self._probes = 0
         self._seen: Outputs = {}  # by the last probe that looked at the whole model
         self._output_error = 0.0
         self._noisy: list[_Stretch] = []
 
-    def explain_outputs(self, shipped: Outputs) -> list[Case]:
+    def defects(self) -> list[Case]:
+        """They are looked for where the walk does not account for the outputs as shipped."""
+        run, shipped = self._run, self._lab.shipped[self._number]
+        if run.walked is None:
+            return []
+        if not shipped.assessment:
+            return self._explain_failure(shipped.failure or "")
+        outputs, standard = shipped.outputs, run.standard
+        is_out = not shipped.passes and any(error_between(outputs[name], run.walked[name]) for name in outputs)
+        if not is_out and (standard.is_close(outputs, run.walked) or standard.is_close(outputs)):
+            return []
+        if shipped.passes and not run.is_healed:
+            walked = standard.assess(run.walked).error(shipped.assessment.telling)
+            if shipped.error() <= _AS_ROUNDED * walked:
+                return []
+        return self._explain_outputs(outputs)
+
+    @property
+    def _line(self) -> Line:
+        return self._run.shipment.line
+
+    @cached_property
+    def _outputs(self) -> list[str]:
+        return [name for name in self._run.standard.outputs if name in self._line.producers]
+
+    @cached_property
+    def _measured(self) -> dict[int, float]:
+        errors = {index: report.outputs[0].local_error or 0.0 for index, report in self._reports.items()}
+        return {index: error for index, error in errors.items() if math.isfinite(error)}
+
+    def _explain_outputs(self, shipped: Outputs) -> list[Case]:
         """The fault, if that is why the optimised model's outputs differ from the walk's."""
         standard, walked = self._run.standard, self._run.walked or {}
 
@@ -106,36 +139,31 @@ class Localiser:
                 break
         return starts
 
-    def explain_failure(self, error: str) -> list[Case]:
+    def _explain_failure(self, error: str) -> list[Case]:
         """The optimised model does not run, though every node does."""
+        if tells_of_exhaustion(error):  # the node that happens to need the last byte is not to blame
+            return []
         nodes = [node for node in self._line.nodes if not is_constant(node)]
         self._forget_needless_sets(lambda seen: not seen)
 
-        def fails(length: int, exposed: Sequence[str] = ()) -> bool:
-            read = {name for node in nodes[:length] for name in node.reads}.difference(self._outputs, exposed)
-            ends = {name: name for node in nodes[:length] for name in node.writes if name not in read}
-            parts = [replace(each, nodes=nodes[:length], names=ends) for each in self._shipments()]
-            return isinstance(ship(parts, self._target)[-1], TargetFailed)
+        def fails(length: int, *exposed: str) -> bool:
+            return self._lab.run(Whole(self._number, self._earlier, exposed, length)).failure is not None
 
-        position = first_failing(len(nodes), fails, suspects(nodes, error, ()))
-        inner = [name for name in nodes[position].reads if self._is_computed(name) and not fails(position + 1, [name])]
+        position = least(0, len(nodes), fails, [guess + 1 for guess in suspects(nodes, error, ())]) - 1
+        inner = [name for name in nodes[position].reads if self._is_computed(name) and not fails(position + 1, name)]
         group = [*dict.fromkeys(self._line.producers[name] for name in inner), nodes[position]]
-        found = charge("fault/target-error", group, TargetError(brief(error)), "avoid-kernel", size=1.0)
+        found = charge("fault/target-error", group, TargetError(error), "avoid-kernel", size=1.0)
         return [self._blame(group, found, {})]
 
     def _forget_needless_sets(self, shows: Callable[[Outputs], bool]) -> None:
         """Most defects need no earlier run, and the rest the first, which made the shader, or one of the last."""
         every = self._earlier
-        singles = dict.fromkeys([*every][::-1][:_SETS_TRIED_ALONE] + [*every][:1])
+        singles = dict.fromkeys(every[::-1][:_SETS_TRIED_ALONE] + every[:1])
         for numbers in [(), *((number,) for number in singles)]:
-            if len(numbers) < len(every):
-                self._earlier = {number: every[number] for number in numbers}
-                if shows(self._probe([])):
-                    return
+            self._earlier = numbers
+            if len(numbers) < len(every) and shows(self._probe([])):
+                return
         self._earlier = every
-
-    def _shipments(self) -> list[Shipment]:
-        return [*self._earlier.values(), self._run.shipment]
 
     def _amplifier_before(self, node: Node) -> Charge | None:
         """If the error came to light at the end of a stretch, noise tells which node inside it blew it up."""
@@ -197,8 +225,7 @@ class Localiser:
         """Nothing, if the target fails."""
         self._probes += 1
         self._run.ledger.requests.progress("searching the optimised model", self._probes, MAX_PROBES)
-        result = ship([replace(each, nodes=self._line.nodes) for each in self._shipments()], self._target, exposed)[-1]
-        return {} if isinstance(result, TargetFailed) else result
+        return self._lab.run(Whole(self._number, self._earlier, tuple(exposed))).outputs
 
     def _off_stretches(self, seen: Outputs, only: Sequence[str] = ()) -> list[_Stretch]:
         """Replays the model from each tensor that was seen, up to the first fault, or the last of `only` these."""
@@ -268,6 +295,5 @@ class Localiser:
         computed = self._line.compute([name for name in free_names(group) if name not in self._model.constants])
         feeds = {name: narrowed(value) if name in self._run.halves else value for name, value in computed.items()}
         witness = Witness(group, {name: start.get(name, value) for name, value in feeds.items()})
-        names, after = tuple(node.name for node in group if node.index >= 0), tuple(self._earlier)
-        finding = replace(found.finding, nodes=names, only_as_shipped=True, after_sets=after)
+        finding = replace(found.finding, nodes=names_of(group), only_as_shipped=True, after_sets=self._earlier)
         return Case(finding, tuple(group), tuple(group), witness=witness)

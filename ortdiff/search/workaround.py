@@ -5,54 +5,41 @@ Each candidate is really run, on every input set, and judged by the comparison's
 
 import math
 import re
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import cast
 
-from ortdiff.errors import TargetFailed
 from ortdiff.findings import Setting, Workaround
 from ortdiff.judge import ops
-from ortdiff.judge.outputs import Assessment
+from ortdiff.lab.experiment import Result
+from ortdiff.lab.lab import Lab
 from ortdiff.model.graph import Node
 from ortdiff.observe.cases import Case
-from ortdiff.observe.run import ship
 from ortdiff.results import severity
-from ortdiff.search.effects import Explained
 from ortdiff.targets.base import Target, TargetSettings
 from ortdiff.targets.jobs import Level
 from ortdiff.targets.runtime import FORCE_CPU
 
-SECONDS = 60  # after which no further candidate is started
 _WORTH_TELLING = 10  # times smaller an error, where no candidate repairs the outputs
 _LEVELS: tuple[Level, ...] = ("all", "layout", "extended", "basic", "disabled")
 _LAYOUT, _WIDE_SUMS = "preferredLayout", "enableMatmulFp32Accumulation"
-_HAS_LAYOUT = re.compile("Conv|Pool|InstanceNorm|BatchNorm|DepthToSpace|GridSample")
-
-Assessments = Sequence[Assessment | None]  # None where the model does not run
 
 
-def find_workaround(causes: Sequence[Case], sets: Sequence[Explained], target: Target) -> Workaround | None:
+def find_workaround(causes: Sequence[Case], lab: Lab) -> Workaround | None:
     """One for all the `causes`: the outputs are right only once every one is avoided."""
-    deadline = time.monotonic() + SECONDS
-    tried: list[tuple[Setting, Assessments]] = []
-    for setting in _candidates(causes, target):
-        sets[0].run.ledger.requests.progress("looking for a workaround", 0, 0)
-        with target.configured(_applied(setting, target.settings)):
-            results = ship([each.run.shipment for each in sets], target)
-        pairs = zip(sets, results, strict=True)
-        tried.append(
-            (setting, [None if isinstance(got, TargetFailed) else each.standard.assess(got) for each, got in pairs])
-        )
-        if _are_right(tried[-1][1]) or time.monotonic() > deadline:
-            break
+    tried: dict[int, Sequence[Result]] = {}
+    settings = list(_candidates(causes, lab.target))
+    for number, setting in enumerate(settings):
+        lab.runs[0].ledger.requests.progress("looking for a workaround", number, len(settings))
+        tried[number] = [replace(result, outputs={}) for result in lab.in_order(_applied(setting, lab.target.settings))]
+        if all(result.passes for result in tried[number]):
+            return Workaround("repairs", (setting,), _atol(lab.shipped), _atol(tried[number]))
     if not tried:
         return None
-    before = [each.assessment for each in sets]
-    best, after = min(tried, key=lambda trial: (not _are_right(trial[1]), _error(trial[1])))
-    if _are_right(after) or _error(after) * _WORTH_TELLING < _error(before):
-        return Workaround("repairs" if _are_right(after) else "helps", (best,), _atol(before), _atol(after))
-    return Workaround("none", tuple(setting for setting, _ in tried), _atol(before), _atol(after))
+    best = min(tried, key=lambda number: _error(tried[number]))
+    helps = _error(tried[best]) * _WORTH_TELLING < _error(lab.shipped)
+    before, after = _atol(lab.shipped), _atol(tried[best])
+    return Workaround("helps" if helps else "none", (settings[best],) if helps else tuple(settings), before, after)
 
 
 def _candidates(causes: Sequence[Case], target: Target) -> Iterator[Setting]:
@@ -75,7 +62,7 @@ def _candidates(causes: Sequence[Case], target: Target) -> Iterator[Setting]:
         yield from (Setting(optimization=level) for level in lower)
     if forced and any(case.finding.kind != "precision" for case in causes):  # the optimiser may rename a node
         yield from (replace(forced, optimization=level) for level in lower[-2:])
-    if is_free(_LAYOUT) and any(_HAS_LAYOUT.search(node.op) for node in blamed):
+    if is_free(_LAYOUT) and any(node.op in ops.LAID_OUT for node in blamed):
         yield Setting(provider_options={_LAYOUT: "NCHW"})
 
 
@@ -91,16 +78,13 @@ def _is_named_by_ortdiff(node: Node) -> bool:
     return bool(re.fullmatch(rf"{re.escape(node.op)}:.*|.*#\d+", node.name))
 
 
-def _are_right(assessments: Assessments) -> bool:
-    return all(assessment and not assessment.failing for assessment in assessments)
+def _error(results: Sequence[Result]) -> float:
+    return max(result.error(list(result.assessment.outputs) if result.assessment else None) for result in results)
 
 
-def _error(assessments: Assessments) -> float:
-    return max(assessment.error(list(assessment.outputs)) if assessment else math.inf for assessment in assessments)
-
-
-def _atol(assessments: Assessments) -> float | None:
-    if None in assessments:
+def _atol(results: Sequence[Result]) -> float | None:
+    assessments = [result.assessment for result in results if result.assessment]
+    if len(assessments) < len(results):
         return None
-    worst = max((each.outputs[name].report for each in assessments if each for name in each.telling), key=severity)
+    worst = max((each.outputs[name].report for each in assessments for name in each.telling), key=severity)
     return math.inf if severity(worst) == math.inf else worst.atol or 0.0

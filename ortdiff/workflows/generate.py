@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ortdiff.findings import CAUSES
 from ortdiff.model.companions import find
 from ortdiff.model.graph import Value
 from ortdiff.model.inputs import Inputs, SpecialTokens, Tokenizer
@@ -13,10 +12,10 @@ from ortdiff.model.inputs.save import add_inputs
 from ortdiff.model.inputs.stepping import Decoder, Feeds
 from ortdiff.observe.cases import Case
 from ortdiff.results import Comparison, Generation
-from ortdiff.search.effects import Explained
+from ortdiff.search.facts import Explained
 from ortdiff.search.generation import Plan, generate
-from ortdiff.search.summary import Checked
 from ortdiff.targets.base import Target
+from ortdiff.verdict.merge import Checked
 from ortdiff.workflows.compare import Job, check, checking, concluded
 from ortdiff.workflows.generate_encoder import Encoder
 
@@ -44,8 +43,7 @@ class _Generating:
     ) -> None:
         self._job, self._decoders, self._targets, self._target = job, decoders, targets, targets[-1]
         self._place = len(targets) - 1
-        self._prompts = parts[self._place].sets or parts[0].sets
-        self._is_prompt_checked = bool(parts[self._place].sets)
+        self._prompts = parts[self._place].sets
         self.parts = list(parts)
         self.steps: list[dict[str, Value]] = []  # the feeds of those that were compared node by node
         self.labels: list[str] = []  # of the sets that were compared after the user's
@@ -57,9 +55,7 @@ class _Generating:
             states, is_doomed = self._encode(encoder, encoder_feeds, prompt.run.reference.feeds[ENCODER_STATES])
             shipment = replace(shipment, feeds={**shipment.feeds, **self._decoders[1].typed({ENCODER_STATES: states})})
         end = SpecialTokens.beside(job.model.path).end
-        plan = Plan(
-            prompt, shipment, self._decoders, job.options.generate or 1, end, self._is_prompt_checked, is_doomed
-        )
+        plan = Plan(prompt, shipment, self._decoders, job.options.generate or 1, end, is_doomed)
         result = generate(plan, self._target, self._compare)
         cases = [Case(replace(finding, input_set=number), (), ()) for finding in result.findings]
         self._add(self._place, Checked(self.parts[self._place].target, cases=cases, notes=result.notes))
@@ -70,9 +66,9 @@ class _Generating:
         job = replace(self._job, budgets=None, input_sets=self.steps[-len(sets) :])
         checked, first = check(job, self._target), self._label(*sets)
         self._add(self._place, replace(checked, cases=_counted_from(first, checked.cases)))
-        if any(case.finding.fix for case in filter(_is_harmful, checked.cases)) and not job.second:
+        if any(case.finding.fix and case.is_harmful for case in checked.cases) and not job.second:
             self._add(self._place, Checked(checked.target, notes=[_HOW_TO_FIX]))
-        if self._place and any(map(_is_harmful, checked.cases)):  # the table of nodes is that of our own kernels
+        if self._place and any(case.is_harmful for case in checked.cases):  # the table is our kernels'
             own = check(job, self._targets[0])
             self._add(0, replace(own, cases=_counted_from(first, own.cases)))
         return checked.sets[-1]
@@ -80,7 +76,7 @@ class _Generating:
     def _encode(self, encoder: Encoder, feeds: Feeds, expected: Value) -> tuple[Value, bool]:
         """What the target's decoder reads, and whether that is wrong."""
         states, cases = encoder.on(self._target, feeds, expected)
-        name, harmful = encoder.paths[1].name, list(filter(_is_harmful, cases))
+        name, harmful = encoder.paths[1].name, [case for case in cases if case.is_harmful]
         counted = _counted_from(self._label(name), harmful) if harmful else []
         cases = [Case(case.finding, (), ()) for case in counted]  # their nodes are not the decoder's
         notes = [f"For the generation, {name} ran on the target too."]
@@ -94,12 +90,8 @@ class _Generating:
 
     def _add(self, place: int, more: Checked) -> None:
         part = self.parts[place]
-        fields = {key: [*getattr(part, key), *getattr(more, key)] for key in ("sets", "cases", "assessments", "notes")}
+        fields = {key: [*getattr(part, key), *getattr(more, key)] for key in ("sets", "cases", "notes")}
         self.parts[place] = Checked(more.target, **fields)
-
-
-def _is_harmful(case: Case) -> bool:
-    return case.finding.kind in (*CAUSES, "output") and not case.finding.harmless
 
 
 def _counted_from(first: int, cases: Sequence[Case]) -> list[Case]:

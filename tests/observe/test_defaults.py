@@ -7,6 +7,8 @@ import pytest
 
 import ortdiff
 from ortdiff import OrtdiffError
+from ortdiff.report import junit
+from ortdiff.targets.base import NoAdapter
 from ortdiff.targets.ort_webgpu import OrtWebGpuTarget
 from tests.adapters import require_f16_runtime
 from tests.models import model, node, normal
@@ -27,24 +29,52 @@ def test_the_runtime_is_checked_beside_our_kernels():
     assert not report.outputs[0].within_tolerance
 
 
-def test_the_runtimes_nodes_are_compared_only_where_its_outputs_do_not_settle_the_matter():
+def test_the_runtimes_nodes_are_compared_however_right_its_outputs_are():
     require_f16_runtime()
-    classes = case(node("Tanh", "x", "t"), node("ArgMax", "t", "y"), x=normal(4, 8))
-    assert [ortdiff.compare(*each).targets[1].checked for each in (HEALTHY, classes)] == ["outputs", "nodes"]
+    assert ortdiff.compare(*HEALTHY).targets[1].checked == "nodes"
     assert len(ortdiff.compare(*HEALTHY, arithmetic="low").targets) == 1
 
 
-def test_the_verdict_says_when_the_runtime_could_not_be_checked(monkeypatch):
-    def refuse(self):
-        raise OrtdiffError("it rejects this adapter; get another")
+@pytest.fixture(params=["as it starts", "at its first run"])
+def no_adapter(request, monkeypatch):
+    def refuse(*_):
+        raise NoAdapter("it rejects this adapter", "get another")
 
-    monkeypatch.setattr(OrtWebGpuTarget, "_connect", refuse)
-    verdict = " ".join(str(ortdiff.compare(*HEALTHY)).split())
-    assert verdict.startswith(
-        "PASS no fault, outputs within tolerance; ONNX Runtime's kernels were not checked: it rejects"
-    )
+    monkeypatch.setattr(OrtWebGpuTarget, "__init__" if request.param == "as it starts" else "_execute", refuse)
+    monkeypatch.delenv("CI", raising=False)
+
+
+def test_every_format_says_when_the_runtime_could_not_be_checked(no_adapter):
+    report = ortdiff.compare(*HEALTHY)
+    text = " ".join(str(report).split())
+    assert text.startswith("PASS no fault, outputs within tolerance; ONNX Runtime's kernels were not checked: it rej")
+    assert "to check them: get another" in text
+    assert [(f["rule"], f["fails"]) for f in report.to_dict()["findings"]] == [("unchecked/runtime", False)]
+    assert 'skipped="1"' in junit.render(report)
     with pytest.raises(OrtdiffError, match="rejects"):
         ortdiff.compare(*HEALTHY, optimization="basic")
+
+
+def test_no_gate_passes_without_the_runtime(no_adapter, monkeypatch, tmp_path):
+    assert ortdiff.compare(*HEALTHY, json=tmp_path / "b.json").status == 0
+    assert ortdiff.compare(*HEALTHY, fail_on="unchecked").status == 1
+    monkeypatch.setenv("CI", "true")
+    report = ortdiff.compare(*HEALTHY, baseline=tmp_path / "b.json", allow="unchecked")
+    assert (report.passed, report.status) == (False, 2)
+    assert str(report).startswith("FAIL  ONNX Runtime's kernels were not checked")
+    assert ortdiff.compare(*HEALTHY, "wgpu").status == 0
+    assert ortdiff.compare(*HEALTHY, atol=1e-12).status == 1
+    monkeypatch.setenv("CI", "false")
+    assert ortdiff.compare(*HEALTHY).status == 0
+
+
+def test_a_runtime_that_crashes_is_no_missing_adapter(monkeypatch):
+    def crash(*_):
+        raise OrtdiffError("it died")
+
+    monkeypatch.setattr(OrtWebGpuTarget, "_execute", crash)
+    with pytest.raises(OrtdiffError, match="died"):
+        ortdiff.compare(*HEALTHY)
 
 
 def test_a_file_that_the_runtime_refuses_fails_with_the_cure():

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ortdiff
-from ortdiff.observe import early, previews, schedule
+from ortdiff.lab import early
+from ortdiff.lab.lab import Lab
+from ortdiff.observe import previews, schedule
 from ortdiff.targets.cpu import CpuTarget
-from ortdiff.workflows import compare
 from tests.models import model, node, normal
 from tests.observe.test_random_graphs import INPUTS, graphs
 from tests.observe.test_reference_errors import CASES
@@ -72,10 +73,10 @@ def with_twin(monkeypatch):
     """Gives the results with a twin for any model, and how often the target itself then ran the model as shipped."""
 
     def run(comparison):
-        shipped, ship = [], compare._ship
+        shipped, ship = [], Lab.in_order
         with monkeypatch.context() as patch:
             patch.setattr(early, "_NODES_FOR_A_TWIN", 0)
-            patch.setattr(compare, "_ship", lambda *arguments: shipped.append(1) or ship(*arguments))
+            patch.setattr(Lab, "in_order", lambda *arguments: shipped.append(1) or ship(*arguments))
             return results(comparison()), len(shipped)
 
     return run
@@ -102,9 +103,9 @@ def test_a_twin_is_given_the_walks_random_draws_for_each_input_set(with_twin):
 
 
 def test_the_target_runs_the_model_itself_if_its_twin_ran_other_draws(with_twin, monkeypatch):
-    inputs, start = {"x": normal(4, 6)}, early.EarlyShipping
+    inputs, randoms = {"x": normal(4, 6)}, early.Randoms
     graph = model([node("RandomNormalLike", "x", "noise"), node("Add", "x noise", "y")], inputs)
-    monkeypatch.setattr(compare, "EarlyShipping", lambda loaded, sets, seed, twin: start(loaded, sets, seed + 1, twin))
+    monkeypatch.setattr(early, "Randoms", lambda loaded, seed, feeds: randoms(loaded, seed + 1, feeds))
 
     def run():
         return ortdiff.compare(graph, inputs, "ort:cpu")

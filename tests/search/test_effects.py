@@ -8,6 +8,7 @@ import pytest
 from onnx import TensorProto
 
 import ortdiff
+from ortdiff.lab.lab import Lab
 from ortdiff.report import junit, markdown
 from tests.adapters import require_f16_runtime
 from tests.models import model, node, normal
@@ -47,8 +48,10 @@ def test_an_output_is_said_to_follow_only_from_what_was_measured_to_cause_it():
 
 
 def test_a_run_that_passes_pays_for_no_experiment(monkeypatch):
-    monkeypatch.setattr("ortdiff.search.hybrid.Hybrid._execute", lambda *_: pytest.fail("an experiment"))
-    monkeypatch.setattr("ortdiff.search.effects.with_floor", lambda *_: pytest.fail("a floor"))
+    experiments = []
+    run = Lab.run
+    monkeypatch.setattr(Lab, "run", lambda lab, experiment: experiments.append(experiment) or run(lab, experiment))
+    monkeypatch.setattr("ortdiff.search.gather.measure_floors", lambda *_: experiments.append("floor") or {})
     mask = np.where(np.arange(16) < 9, 0, -65504).astype(HALF)
     masked = case(
         node("Add", "x mask", "a"), node("Softmax", "a", "y"), x=(normal(16, 16) * 20).astype(HALF), mask=mask
@@ -56,7 +59,9 @@ def test_a_run_that_passes_pays_for_no_experiment(monkeypatch):
     report = ortdiff.compare(*masked)
     assert report.passed
     assert [(finding.rule, finding.harmless) for finding in report.findings] == [("precision/overflow", "tolerated")]
-    assert report.budget is None
+    assert (report.budget, experiments) == (None, [])
+    assert not ortdiff.compare(*masked, "wgpu", atol=1e-9).passed
+    assert experiments
 
 
 def buckets(longest):
@@ -321,14 +326,14 @@ def test_the_measures_are_those_of_a_plain_computation_without_the_padding():
     assert "5 of 8 top predictions match" in str(report)
 
 
-def test_an_error_in_the_padding_spoils_no_output():
+def test_a_fault_in_the_padding_spoils_no_output_and_fails_since_the_next_mask_keeps_it():
     def spoil(tensor):
         tensor[1, 3:] += 1
         return tensor
 
     report = compare_tampered(*decoder(), {"h": spoil})
     assert all(output.within_tolerance for output in report.outputs)
-    assert (report.findings[0].harmless, report.passed) == ("discarded", True)
+    assert (report.findings[0].harmless, report.passed) == (None, False)
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,8 @@ def _describe(rule: str, seen: Evidence) -> str:
             return spoiled(seen)
         case facts.Diverged():
             return diverged(rule, seen)
+        case facts.NotChecked():
+            return f"only ortdiff's own kernels were run, and not those that users get\nto check them: {seen.cure}"
         case facts.OnCpu():
             which = listed([op if count == 1 else f"{op} ×{count:,}" for op, count in seen.ops], limit=12)
             return f"ran on the CPU, so the target's kernels for these were not checked: {which}"

@@ -1,0 +1,1 @@
+"""Runs experiments: the one owner of targets, of work beside the comparison, and of what is remembered."""

@@ -1,0 +1,1 @@
+"""Charges and facts in, findings out. It runs nothing and words nothing."""
