@@ -33,6 +33,7 @@ Action: TypeAlias = Literal[
     "smaller-tensors",
     "restore",  # take the nodes from the first model
     "own-scale",
+    "per-channel",
     "recalibrate",
     "unquantised",
     "unsigned-weights",
