@@ -13,9 +13,8 @@ from contextlib import closing, suppress
 import numpy as np
 
 from ortdiff.errors import CannotRun
-from ortdiff.evidence import TargetError
 from ortdiff.judge.compare import as_one_tensor, error_between, tensors_in
-from ortdiff.judge.observation import Observation, Ruling, charge, operands
+from ortdiff.judge.observation import Observation, Ruling, operands
 from ortdiff.model import control
 from ortdiff.model.graph import Graph, Model, Node, Value, free_names
 from ortdiff.model.piece import is_constant
@@ -64,7 +63,7 @@ class _Walk:
         lineage = sides.lineage
         return Run(
             shipment, shipment, sides.standard(), sides.ledger, lineage.halves, lineage.trails, walked,
-            self._is_healed, sides.is_corrected, notes=self._randoms.notes(),
+            self._is_healed, sides.is_corrected, notes=[*self._randoms.notes(), *self._slicer.notes()],
         )  # fmt: skip
 
     def _graph(self, graph: Graph, iteration: int | None) -> None:
@@ -100,9 +99,6 @@ class _Walk:
             if following and not self._slice.culprit:
                 actual = ChainMap(self._slice.outcome.tensors, self._actual)
                 self._pending = following, self._start(following, on_cpu, actual)
-        if error := self._slice.passing_error:
-            evidence = TargetError(brief(error), once=True)
-            self._sides.ledger.file(charge("fault/target-error", [taken[0], taken[-1]], evidence, size=1.0))
 
     def _start(self, nodes: list[Node], on_cpu: bool, actual: Mapping[str, Value]) -> Future[Slice]:
         return in_background(self._work(nodes, on_cpu, actual), is_native=True)
@@ -225,7 +221,7 @@ class _Walk:
             corrected: dict[str, Value] = {node.outputs[0]: exact[0].astype(np.float32)} if exact else {}
         else:
             given = dict(zip(node.inputs, self._expected_inputs(node), strict=True))
-            corrected = self._slicer.attempt([node], given).tensors
+            corrected = self._slicer.run([node], given).outcome.tensors
         self._expected.update((name, widened(value)) for name, value in corrected.items())
         self._sides.is_corrected = True
         self._ahead.clear()
