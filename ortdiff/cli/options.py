@@ -84,7 +84,9 @@ def sections(*, without: Collection[str] = (), repeated: Collection[str] = (), *
     return chosen
 
 
-def model_command(offered: Sections, epilog: str) -> Callable[[Callable[..., int]], click.Command]:
+def model_command(
+    offered: Sections, epilog: str, *, needs_model: bool = True
+) -> Callable[[Callable[..., int]], click.Command]:
     """Makes a command of `function(model, given, config)`, where `given` holds only the options that were typed."""
 
     class Sectioned(click.Command):
@@ -103,8 +105,9 @@ def model_command(offered: Sections, epilog: str) -> Callable[[Callable[..., int
             given = {key: value for key, value in values.items() if source(key) != ParameterSource.DEFAULT}
             return function(model, given, False if no_config else config)
 
-        params = [click.Argument(["model"]), *(_parameter(*each) for options in offered.values() for each in options)]
-        return Sectioned(None, SETTINGS, invoke, params, function.__doc__, epilog, no_args_is_help=True)
+        model = click.Argument(["model"], required=needs_model)
+        params = [model, *(_parameter(*each) for options in offered.values() for each in options)]
+        return Sectioned(None, SETTINGS, invoke, params, function.__doc__, epilog, no_args_is_help=needs_model)
 
     return decorate
 
