@@ -15,6 +15,7 @@ import numpy as np
 from ortdiff.errors import CannotRun
 from ortdiff.judge.compare import as_one_tensor, error_between, tensors_in
 from ortdiff.judge.observation import Observation, Ruling, operands
+from ortdiff.judge.quantisation import Quantisers
 from ortdiff.model import control
 from ortdiff.model.graph import Graph, Model, Node, Value, free_names
 from ortdiff.model.piece import is_constant
@@ -47,6 +48,7 @@ class _Walk:
         self._slice, self._slice_nodes = Slice(), schedule.SLICE_NODES
         self._pending: tuple[list[Node], Future[Slice]] | None = None
         self._previewer = Previewer(self._sides.cpu)
+        self._quantisers = Quantisers(model, has_original=False)
         self._is_healed = False
 
     def run(self) -> Run:
@@ -173,6 +175,7 @@ class _Walk:
         observation, ruling, tensors = sides.judge(
             [node], node.writes, replayed, placement, error=error, preview=preview
         )
+        ruling = self._quantisers.foreseen(node, self._expected, ruling, self._is_on_cpu(node))
         if self._is_on_cpu(node):
             self._slice.made_on_cpu.update(sides.lineage.halves.intersection(node.writes))
         if sides.adopt(node, ruling.free):
