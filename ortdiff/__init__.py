@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from ortdiff.workflows.api import assert_passes, compare
     from ortdiff.workflows.bisect import bisect
     from ortdiff.workflows.fix import fix
+    from ortdiff.workflows.hunt import hunt
 
-__all__ = ["Matrix", "OrtdiffError", "Report", "assert_passes", "bisect", "compare", "fix"]
+__all__ = ["Matrix", "OrtdiffError", "Report", "assert_passes", "bisect", "compare", "fix", "hunt"]
 __version__ = "0.2.0"
 
 # ONNX Runtime would report each of our many sessions to its maker, and leave files for that in the temporary folder.
@@ -27,6 +28,7 @@ _HOMES = {
     "bisect": "workflows.bisect",
     "compare": "workflows.api",
     "fix": "workflows.fix",
+    "hunt": "workflows.hunt",
 }
 
 

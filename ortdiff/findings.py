@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, get_args
 
 from ortdiff.evidence import Evidence
+from ortdiff.hunts import Appears, Needs
 
 Placement: TypeAlias = Literal["target", "cpu", "host"]
 Kind: TypeAlias = Literal[
@@ -100,7 +101,7 @@ class Reproducer:
     own_values: tuple[str, ...] = ()  # the inputs and weights that are not random
 
 
-Remark: TypeAlias = Cause | SecondOpinion | Workaround | Reproducer
+Remark: TypeAlias = Cause | SecondOpinion | Workaround | Reproducer | Needs | Appears
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from ortdiff.targets.heap import keep_freed_memory
 from ortdiff.text import plain
 
 COULD_NOT_COMPARE = 2
-COMMANDS = ("bisect", "doctor", "fix")  # each is the `command` of the module of that name
+COMMANDS = ("bisect", "doctor", "fix", "hunt")  # each is the `command` of the module of that name
 
 
 def main() -> NoReturn:

@@ -8,6 +8,7 @@ from typing import Any
 from ortdiff.evidence import Evidence
 from ortdiff.findings import Action, Finding, Harmless, Kind, Setting, Workaround
 from ortdiff.gate.decision import Decision
+from ortdiff.hunts import Hunt
 from ortdiff.report import advice, sentences
 from ortdiff.results import FORMAT, BudgetEntry, Generation, NodeReport, OutputReport, TargetReport
 
@@ -80,6 +81,7 @@ class Report:
     budget: list[BudgetEntry] | None = None
     generation: Generation | None = None
     command: str | None = None  # of `ortdiff fix`, where findings have a rewrite
+    hunt: Hunt | None = None
 
     def __post_init__(self) -> None:
         ops = {node.name: node.op for node in self.nodes}

@@ -73,6 +73,9 @@ class _Screen:
             self._generation() + self._outputs() + self._budget() + self._depth(),
             self._notes(),
         )
+        if self._report.hunt and self._report.hunt.of == "graphs":  # no one model, and every finding counts
+            findings = [line for each in summary.ordered_findings(self._report) for line in self._finding(each)]
+            return [head, findings, table or [], notes]
         command = [[Segment(plain(self._report.command), BOLD + GREEN)]] if self._report.command else []
         room = MAX_LINES - len(head) - len(chart) - len(notes) - 2 * len(command) - 4  # a blank line between sections
         findings = self._findings(room - TABLE_FRAME)

@@ -49,7 +49,7 @@ def _why_it_passes(report: Report) -> str:
     parts = [f"{harmless} with no effect" if harmless else "" if defects else "no fault"]
     if any(finding.rule == UNSTABLE for finding in report.findings):
         parts.append("but the model is unstable: its outputs move as far on another CPU")
-    elif not any(finding.kind == "output" or finding.excused for finding in report.findings):
+    elif report.outputs and not any(finding.kind == "output" or finding.excused for finding in report.findings):
         parts.append("outputs within tolerance")
     return ", ".join(filter(None, parts))
 

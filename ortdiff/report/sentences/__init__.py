@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from ortdiff import evidence as facts
 from ortdiff.evidence import Evidence
 from ortdiff.findings import Cause, Finding, Remark, Reproducer, SecondOpinion, Workaround
+from ortdiff.hunts import Appears, Needs
 from ortdiff.report.sentences.boundaries import beyond, flip, sample
 from ortdiff.report.sentences.faults import target_error, wrong_form, wrong_values
 from ortdiff.report.sentences.float16 import FLOAT16_END, UNFIT, loss, lossy_sum
+from ortdiff.report.sentences.hunts import appears, needs
 from ortdiff.report.sentences.outputs import diverged, gain, spoiled
 from ortdiff.report.sentences.remarks import second_opinion, workaround
 from ortdiff.report.sentences.values import how_many, share_of
@@ -55,6 +57,10 @@ def remark(said: Remark) -> str:
             return second_opinion(said)
         case Workaround():
             return workaround(said)
+        case Needs():
+            return needs(said)
+        case Appears():
+            return appears(said)
         case Reproducer(folder=None):
             return f"no reproducer: {said.problem}"
     parts = [
