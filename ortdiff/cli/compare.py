@@ -16,6 +16,7 @@ KINDS, comma-separated: fault, boundary, precision, output, unchecked,
 drift, amplifier, reference, hazard.
 Exit status: 0 passed, 1 failed, 2 could not compare.
 `ortdiff fix` writes a model that works.
+`ortdiff hunt` looks for a failure on other inputs, or on random graphs.
 `ortdiff bisect` finds the release or the size at which a model breaks.
 `ortdiff doctor` shows this machine's adapters and targets."""
 

@@ -205,7 +205,7 @@ def build_report(
     origin = [f"Options were read from {options.config}."] if options.config else []
     labels = [*inputs.labels, *comparison.later_sets]
     return Report(
-        model=names[0],
+        model=next(iter(names), "random graphs"),
         against=next(iter(names[1:]), None),
         reference=f"onnxruntime {onnxruntime.__version__}",
         target=comparison.targets[0].name,
