@@ -61,7 +61,7 @@ class WebTarget(RuntimeTarget):
 
     def recipe(self) -> dict[str, Any]:
         return super().recipe() | {
-            "provider_options": _typed(self._provider_options()),
+            "provider_options": typed_options(self._provider_options()),
             "execution_provider": self._provider,
             "bundle": self._release.bundle,
             "version": self._release.version,
@@ -101,7 +101,7 @@ class WebTarget(RuntimeTarget):
             "bundle": self._release.bundle,
             "provider": self._provider,
             "adapter": self.settings.adapter,
-            "options": _typed(self._provider_options()),
+            "options": typed_options(self._provider_options()),
         }
         idle = idle_model().SerializeToString()
         return Connection(self.name, self._release, hosts, self.settings.serve or 0, header, idle)
@@ -155,7 +155,7 @@ class WebTarget(RuntimeTarget):
             return Reply(error=header["error"], loaded=header["loaded"])
         require_options_read(header, self.name)
         everything = [Assignment("", "", on_target=True)]
-        assignments = everything if self.capabilities.is_cpu else _assignments(header["placements"])
+        assignments = everything if self.capabilities.is_cpu else assignments_in(header["placements"])
         return Reply(dict(tensors), assignments, complaint=header.get("complaint"))
 
     def _request(self, job: Job) -> dict[str, wire.Chunks]:
@@ -168,7 +168,7 @@ class WebTarget(RuntimeTarget):
         header["open"] = {
             "optimization": job.optimization,
             "asShipped": job.as_shipped,
-            "options": _typed(job.provider_options),
+            "options": typed_options(job.provider_options),
             "freeDimensions": dict(job.options.free_dimensions),
             "entries": dict(job.options.entries),
             "capture": job.options.capture,
@@ -195,7 +195,7 @@ def _fit_for_gpu(outputs: Iterable[str], model: onnx.ModelProto) -> list[str]:
     return [name for name in outputs if onnx.TensorProto.DataType.Name(types[name]) in _GPU_TYPES]
 
 
-def _typed(options: Mapping[str, str]) -> dict[str, Any]:
+def typed_options(options: Mapping[str, str]) -> dict[str, Any]:
     """Provider options as the JavaScript API wants them. It ignores a switch that is no boolean."""
     switches = {"true": True, "false": False, "1": True, "0": False}
     typed: dict[str, Any] = {key: switches.get(text, text) for key, text in options.items()}
@@ -204,7 +204,7 @@ def _typed(options: Mapping[str, str]) -> dict[str, Any]:
     return typed
 
 
-def _assignments(log: list[str]) -> list[Assignment]:
+def assignments_in(log: list[str]) -> list[Assignment]:
     assignments, on_target = [], False
     for line in log:
         if heading := _PLACED_ON.search(line):

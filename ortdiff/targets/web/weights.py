@@ -13,7 +13,7 @@ from ortdiff.targets.web.wire import Chunks, raw_bytes
 # The runtime holds inline weights three times while it loads them, in memory that it never gives back.
 EXTERNAL_FROM_BYTES = 4 << 20
 KEPT_BYTES = 384 << 20
-_FIRST_WITH_EXTERNAL_DATA = (1, 17)
+FIRST_WITH_EXTERNAL_DATA = (1, 17)
 
 
 class Weights:
@@ -31,7 +31,7 @@ class Weights:
     ) -> tuple[Chunks, dict[str, memoryview]]:
         """The model's bytes, and the files of external data that it names. Changes `model`."""
         is_small = sum(array.nbytes for array in weights.values()) < EXTERNAL_FROM_BYTES
-        if is_small or numbers(version) < _FIRST_WITH_EXTERNAL_DATA:
+        if is_small or numbers(version) < FIRST_WITH_EXTERNAL_DATA:
             return _inline(model, weights), {}
         self._keep(weights.values())
         files = {}
@@ -60,13 +60,13 @@ def _inline(model: onnx.ModelProto, weights: Mapping[str, Array]) -> Chunks:
         if tensor.name in weights:
             tensor.ClearField("external_data")
             tensor.ClearField("data_location")
-            data = _field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, [raw_bytes(weights[tensor.name])])
-        inline += _field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, [tensor.SerializeToString(), *data])
+            data = field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, [raw_bytes(weights[tensor.name])])
+        inline += field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, [tensor.SerializeToString(), *data])
     del model.graph.initializer[:]
-    return [model.SerializeToString(), *_field(onnx.ModelProto.GRAPH_FIELD_NUMBER, inline)]
+    return [model.SerializeToString(), *field(onnx.ModelProto.GRAPH_FIELD_NUMBER, inline)]
 
 
-def _field(number: int, content: Chunks) -> Chunks:
+def field(number: int, content: Chunks) -> Chunks:
     """A length-delimited field."""
     return [_varint(number << 3 | 2) + _varint(sum(map(len, content))), *content]
 
