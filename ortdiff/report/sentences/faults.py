@@ -4,6 +4,11 @@ from ortdiff import evidence as facts
 from ortdiff.report.sentences.values import how_many, number
 from ortdiff.text import figure
 
+_FAILURES = {
+    "fault/crash": "the target crashed or hung",
+    "fault/unsupported": "the target takes the node, and then says that it does not support it",
+}
+
 
 def wrong_values(rule: str, seen: facts.WrongValues) -> str:
     got, expected = number(seen.got), number(seen.expected)
@@ -31,4 +36,6 @@ def wrong_form(seen: facts.WrongForm) -> str:
 def target_error(rule: str, seen: facts.TargetError) -> str:
     if rule == "output/no-outputs":
         return f"the {'second ' if seen.second_model else ''}model stops with an error on the target: {seen.error}"
+    if rule in _FAILURES:
+        return f"{_FAILURES[rule]}: {seen.error}"
     return f"the target failed {'at this node of the second model' if seen.second_model else 'here'}: {seen.error}"
