@@ -133,7 +133,8 @@ def read_baseline(path: Path) -> Baseline:
     return next(iter(baselines.runs.values()))
 
 
-def read_baselines(path: Path) -> Baselines:
+def read_baselines(path: Path, model: str | None = None) -> Baselines:
+    """Of a report on a recording, which has several models, the runs of this `model`."""
     try:
         document = read_json(path)
     except OSError as error:
@@ -144,6 +145,7 @@ def read_baselines(path: Path) -> Baselines:
         if int(document["format"]) > FORMAT:
             raise OrtdiffError(f"the baseline {path} has format {document['format']}; upgrade ortdiff to read it")
         runs = [run for run in document["runs"] if "error" not in run] if "runs" in document else [document]
+        runs = [run for run in runs if model in (None, run.get("model"))]
         baselines = {(run.get("against"), run.get("target")): Baseline(run, str(path)) for run in runs}
         return Baselines(baselines, "runs" in document)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
