@@ -30,9 +30,10 @@ def resize(d: Draw) -> Inputs:
         *["tf_half_pixel_for_nn"] * (d.opset < 13),
     ]
     transform = d.attribute("coordinate_transformation_mode", (*_TRANSFORMS, *further), 0.8)
-    # The CPU copies where the shape stays, whatever becomes of the coordinates.
+    # The CPU copies where the shape stays, or the length of a cropped axis, whatever becomes of the coordinates.
     moves = transform.startswith("tf_") or set(scales) != {1}
     d.require(sizes != lengths or not moves)
+    d.require(transform != "tf_crop_and_resize" or all(map(int.__ne__, sizes, lengths)))
     if mode == "nearest":
         d.attribute("nearest_mode", ("round_prefer_floor", "floor", "floor", "round_prefer_ceil", "ceil"), 0.6)
     elif mode == "cubic":
