@@ -62,7 +62,7 @@ class _Variant:
 
 def run_matrix(source: ModelSource, cells: Sequence[Options], progress: Progress | None = None) -> Matrix:
     """`cells` differ in `target` and `against` alone."""
-    options, cells = cells[0], _with_own_settings(cells)
+    options, cells = cells[0], with_own_settings(cells)
     baselines = read_baselines(options.baseline) if options.baseline else Baselines({})
     sources = {id(cell.against): cell.against for cell in cells if cell.against is not None}
     (model, *seconds), inputs = api.prepare([source, *sources.values()], options)
@@ -82,7 +82,7 @@ def run_matrix(source: ModelSource, cells: Sequence[Options], progress: Progress
                     cell, variant = cells[number], variants[number]
                     if cell.repro:
                         cell = replace(cell, repro=cell.repro / folder_name(str(number + 1), *variant.key(cell)))
-                    told = _of_cell(progress, variant.title(cell), len(runs), len(cells))
+                    told = of_cell(progress, variant.title(cell), len(runs), len(cells))
                     runs[number], rose = variant.compare(inputs, cell, baselines, told, targets, recording)
                     has_risen |= rose
                     gc.collect()  # a run's tensors are held in cycles
@@ -100,7 +100,7 @@ def folder_name(*words: str | None) -> str:
     return re.sub(r"[^\w.@-]+", "_", "-".join(filter(None, words)))[:100]
 
 
-def _with_own_settings(cells: Sequence[Options]) -> list[Options]:
+def with_own_settings(cells: Sequence[Options]) -> list[Options]:
     """An option that applies to only some of the targets goes to those."""
     if not (names := [cell.target for cell in cells if cell.target]):
         return list(cells)
@@ -136,7 +136,7 @@ def size_of(model: Model) -> int | None:
     return None
 
 
-def _of_cell(progress: Progress | None, cell: str, finished: int, cells: int) -> Progress | None:
+def of_cell(progress: Progress | None, cell: str, finished: int, cells: int) -> Progress | None:
     """The nodes of all cells are counted together."""
 
     def tell(task: str, done: int, total: int) -> object:
