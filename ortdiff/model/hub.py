@@ -14,7 +14,6 @@ from ortdiff.model.companions import SETTINGS_FILES, encoder_places, hub_extra, 
 from ortdiff.text import closest, listed
 
 Source = TypeVar("Source")
-_ADDRESS = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?(?:/(?P<file>.*))?")
 
 
 def resolve(source: Source) -> Source | Path:
@@ -25,10 +24,17 @@ def resolve(source: Source) -> Source | Path:
     """
     if not isinstance(source, str) or not source.startswith("hf://"):
         return source
-    address = _ADDRESS.fullmatch(source)
-    if address is None or not _stays_inside(address["file"] or ""):
-        raise OrtdiffError(f"{source} is not of the form hf://OWNER/REPO/PATH.onnx")
-    repository, file = _Repository(address["repo"], address["revision"]), PurePosixPath(address["file"] or "")
+    with hub_extra("hf://"):
+        from huggingface_hub import parse_hf_uri
+
+    malformed = OrtdiffError(f"{source} is not of the form hf://OWNER/REPO/PATH.onnx")
+    try:
+        address = parse_hf_uri(source)
+    except ValueError:
+        raise malformed from None
+    if address.type != "model" or not _stays_inside(address.path_in_repo):
+        raise malformed
+    repository, file = _Repository(address.id, address.revision), PurePosixPath(address.path_in_repo)
     if file.suffix != ".onnx":
         raise repository.lacks(file)
     root = repository.fetch([file, *(place for name in SETTINGS_FILES for place in places(file, name))])

@@ -109,7 +109,9 @@ class TargetSide(Side):
         target.reset()
         if target.capabilities.is_runtime:
             piece = computing(shipment.model, shipment.nodes, shipment.model.graph.outputs, as_shipped=True)
-            self._session = target.open(piece, decoder.renewed(shipment.feeds, is_first=True) if holds_cache else None)
+            carried = decoder.renewed(shipment.feeds, is_first=True) if holds_cache else {}
+            in_place = target.open_in_place(piece, carried, decoder.shared) if carried and decoder.shared else None
+            self._session, self._is_in_place = in_place or target.open(piece, carried), in_place is not None
 
     def step_like(self, feeds: Feeds, is_first: bool = False) -> Step:
         """From the reference's feeds, cache included."""
@@ -119,5 +121,6 @@ class TargetSide(Side):
         wanted = [self.decoder.logits, *renewed]
         if self._session is None:
             return run_on_target(self.shipment.model, self._target, self.shipment.nodes, feeds, wanted)
+        feeds = self.decoder.with_room(feeds) if self._is_in_place else feeds
         outcome = self._session.run(feeds, wanted[:1], carry=renewed) if self._holds_cache else None
         return succeeded(outcome or self._session.run(feeds, wanted), self._target).tensors

@@ -25,7 +25,6 @@ class Slice:
     nodes: set[Node] = field(default_factory=set)
     outcome: Outcome = field(default_factory=Outcome)
     culprit: Node | None = None
-    passing_error: None = None
     made_on_cpu: set[str] = field(default_factory=set)  # float16 tensors, which the CPU hands on in float32
     previews: dict[Node, Future[Preview]] = field(default_factory=dict)
 

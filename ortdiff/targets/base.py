@@ -150,6 +150,10 @@ class Target(ABC):
         """For a piece that is to run on one set of feeds after another. A `reset` loses what it carries on a GPU."""
         return Session(self, piece, carried)
 
+    def open_in_place(self, piece: Piece, carried: Mapping[str, str], shared: Collection[str]) -> Session | None:
+        """As `open`, but the outputs that renew the `shared` inputs are written over them. None if they cannot be."""
+        return None
+
     def twin(self) -> "Target | None":
         """One more like it, which can work at the same time and shares no cache or buffer with it."""
         return None

@@ -34,4 +34,4 @@ class WebGpuProvider(Provider):
             return CapturedRunner(session)
         types = [value.type for value in (*session.get_inputs(), *session.get_outputs())]
         can_bind = all(kind.startswith("tensor(") and kind != "tensor(string)" for kind in types)
-        return BoundRunner(session) if job.on_device and can_bind else Runner(session)
+        return BoundRunner(session, job.shared) if job.on_device and can_bind else Runner(session)

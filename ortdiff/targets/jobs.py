@@ -1,6 +1,6 @@
 """What is sent to ONNX Runtime, wherever it runs, and what comes back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
@@ -37,6 +37,8 @@ class Job:
     session: int | None = None  # keep a new session under this number, unless the job fails
     options: SessionOptions = field(default_factory=SessionOptions)  # read when the session opens
     on_device: Sequence[str] = ()  # read when it opens: the outputs that stay on the GPU, as any job may carry them
+    # Read when it opens: the inputs whose buffer also takes the output that is carried to them.
+    shared: Collection[str] = ()
     # Output name to input name. Each stays with the session as that input, in place of the one carried before.
     carry: Mapping[str, str] = field(default_factory=dict)
     release: bool = False  # only let go of the kept session and of what it carried

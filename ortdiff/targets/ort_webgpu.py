@@ -57,6 +57,8 @@ def _known(library: Path, environment: frozenset[tuple[str, str]]) -> _Known:
 
 
 class OrtWebGpuTarget(IsolatedTarget):
+    can_share_buffers = True
+
     def __init__(
         self,
         settings: TargetSettings,

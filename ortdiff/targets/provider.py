@@ -7,7 +7,7 @@ import onnxruntime as ort
 
 from ortdiff.errors import OrtdiffError
 from ortdiff.targets.jobs import Assignment, Job, Reply
-from ortdiff.targets.runners import Runner
+from ortdiff.targets.runners import BoundRunner, Runner
 from ortdiff.targets.sessions import THREADED_FROM_ELEMENTS, Package, open_session, session_options
 
 CPU = "CPUExecutionProvider"
@@ -82,7 +82,7 @@ class Provider:
         return self._runner(session, job)
 
     def _runner(self, session: ort.InferenceSession, job: Job) -> Runner:
-        return Runner(session)
+        return BoundRunner(session, job.shared, "cpu") if job.shared else Runner(session)
 
     def _traces(self, job: Job) -> bool:
         return not job.as_shipped and self._name != CPU

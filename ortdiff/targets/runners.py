@@ -1,5 +1,6 @@
 """Ways to run an inference session of this process."""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,23 +29,39 @@ class Runner:
 
 
 class BoundRunner(Runner):
-    """Carried outputs stay on the GPU, through IO binding."""
+    """Carried outputs stay on the device, through IO binding. Those for a `shared` input are written over it."""
 
-    def __init__(self, session: ort.InferenceSession) -> None:
+    def __init__(self, session: ort.InferenceSession, shared: Collection[str], device: str = _GPU) -> None:
         super().__init__(session)
+        self._shared, self._device = shared, device
         self._bound: dict[str, ort.OrtValue] = {}
 
     def run(self, job: Job) -> "dict[str, Value]":
         binding = self.session.io_binding()
-        for name, value in {**self._bound, **job.feeds}.items():
-            (binding.bind_cpu_input if name in job.feeds else binding.bind_ortvalue_input)(name, value)
+        self._bound |= {name: self._uploaded(np.asarray(job.feeds[name])) for name in self._shared if name in job.feeds}
+        for name, value in job.feeds.items():
+            if name not in self._shared:
+                binding.bind_cpu_input(name, value)
+        for name, buffer in self._bound.items():
+            if name in self._shared or name not in job.feeds:
+                binding.bind_ortvalue_input(name, buffer)
         names = list(dict.fromkeys([*job.wanted, *job.carry]))
         for name in names:
-            binding.bind_output(name, _GPU if name in job.carry else "cpu")
+            if job.carry.get(name) in self._shared:
+                binding.bind_ortvalue_output(name, self._bound[job.carry[name]])
+            else:
+                binding.bind_output(name, self._device if name in job.carry else "cpu")
         self.session.run_with_iobinding(binding)
         outputs = dict(zip(names, binding.get_outputs(), strict=True))
-        self._bound |= {input: outputs[output] for output, input in job.carry.items()}
+        self._bound |= {input: outputs[output] for output, input in job.carry.items() if input not in self._shared}
         return {name: _download(outputs[name]) if name in job.carry else outputs[name].numpy() for name in job.wanted}
+
+    def _uploaded(self, array: "Array") -> ort.OrtValue:
+        if self._device != _GPU:
+            return ort.OrtValue.ortvalue_from_numpy(array.copy())
+        buffer = self.session.create_ortvalue_from_shape_and_type(array.shape, array.dtype, _GPU)
+        _copy(ort.OrtValue.ortvalue_from_numpy(array), buffer)
+        return buffer
 
 
 class CapturedRunner(Runner):

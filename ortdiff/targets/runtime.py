@@ -4,7 +4,7 @@ import itertools
 import re
 from abc import abstractmethod
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -43,6 +43,7 @@ class RuntimeTarget(Target):
     """A subclass carries jobs to its runtime. Whenever that loses its sessions, the subclass clears `_kept`."""
 
     can_capture = True
+    can_share_buffers = False
 
     def __init__(self, name: str, settings: TargetSettings) -> None:
         self.name, self.settings = name, settings
@@ -82,6 +83,11 @@ class RuntimeTarget(Target):
         if self._captures(piece):
             return CapturedSession(self, piece, carried, fixed=True)
         return RuntimeSession(self, piece, carried)
+
+    def open_in_place(self, piece: Piece, carried: Mapping[str, str], shared: Collection[str]) -> Session | None:
+        if not self.can_share_buffers or self._captures(piece):
+            return None
+        return RuntimeSession(self, piece, carried, shared=shared)
 
     def admit(self, model: Model) -> None:
         self._has_captured = False  # that was another model

@@ -1,6 +1,6 @@
 """One inference session of a runtime that lives on between runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -39,11 +39,17 @@ class RuntimeSession(Session):
     _target: Runtime
 
     def __init__(
-        self, target: Runtime, piece: Piece, carried: Mapping[str, str] | None = None, *, fixed: bool = False
+        self,
+        target: Runtime,
+        piece: Piece,
+        carried: Mapping[str, str] | None = None,
+        *,
+        fixed: bool = False,
+        shared: Collection[str] = (),
     ) -> None:
         """With `fixed`, every run has the shapes of the first, and the runtime is told so."""
         super().__init__(target, piece, carried)
-        self._fixed = fixed
+        self._fixed, self._shared = fixed, shared
         self._number = 0
         self._placement: dict[int, Placement] | None = None
         self._on_device: set[str] = set()  # the inputs that the runtime has been carried
@@ -62,7 +68,15 @@ class RuntimeSession(Session):
     def _ask(
         self, feeds: Mapping[str, Value], wanted: Sequence[str], moves: Mapping[str, str], on_device: Sequence[str] = ()
     ) -> Reply:
-        job = Job(None, feeds=feeds, wanted=wanted, session=self._number, on_device=on_device, carry=moves)
+        job = Job(
+            None,
+            feeds=feeds,
+            wanted=wanted,
+            session=self._number,
+            on_device=on_device,
+            shared=self._shared,
+            carry=moves,
+        )
         if self._is_open():
             reply = self._target.run_again(self._piece, job)
         elif lost := self._on_device.difference(feeds):

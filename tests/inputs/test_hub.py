@@ -23,7 +23,7 @@ def cache(tmp_path, monkeypatch):
         (remote / name).write_text("{}")
 
     def download(repository, revision, allow_patterns, **_):
-        if (repository, revision) not in [("me/mine", None), ("me/mine", "v2")]:
+        if (repository, revision) not in [("me/mine", None), ("me/mine", "v2"), ("me/mine", "refs/pr/1")]:
             raise OSError("404 Not Found")
         for name in files_in(remote):
             if any(fnmatch(name, pattern) for pattern in allow_patterns):
@@ -61,6 +61,11 @@ def test_a_model_comes_with_what_it_needs_and_nothing_else(cache, names):
 def test_a_wrong_address(cache, source, message):
     with pytest.raises(OrtdiffError, match=message):
         resolve(source)
+
+
+@pytest.mark.parametrize("revision", ["refs/pr/1", "refs%2Fpr%2F1"])
+def test_a_pull_request_is_a_revision(cache, revision):
+    assert resolve(f"hf://me/mine@{revision}/onnx/encoder_model.onnx") == cache / "onnx/encoder_model.onnx"
 
 
 def test_any_other_source_is_left_alone(tmp_path):

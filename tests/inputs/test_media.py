@@ -27,6 +27,7 @@ TEXT_FILES = {"tokenizer": TOKENIZER, "tokenizer_config": {"pad_token": "<pad>",
 TEXT_INPUTS = dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], (T.INT32, ["batch", "length"]))
 PIXELS = {"pixel_values": (T.FLOAT, ["batch", 3, "height", "width"])}
 WAVEFORM = {"input_values": (T.FLOAT, ["batch", "samples"])}
+VIT, WAV2VEC2 = {"image_processor_type": "ViTImageProcessor"}, {"feature_extractor_type": "Wav2Vec2FeatureExtractor"}
 WHISPER = {"feature_extractor_type": "WhisperFeatureExtractor", "feature_size": 80, "hop_length": 160, "n_fft": 400}
 
 
@@ -132,7 +133,7 @@ def test_every_way_of_saving_an_image_gives_the_same_pixels(tmp_path):
     image.convert("P").save(tmp_path / "palette.png", transparency=bytes([9, 200]))
     Image.fromarray(np.dstack([COLOURS, np.full((2, 3), 7, np.uint8)])).save(tmp_path / "alpha.png")
     Image.fromarray(COLOURS[..., 0].astype(np.uint16) * 0x80).save(tmp_path / "deep.png")
-    model = saved(tmp_path, PIXELS, preprocessor_config={"image_mean": [0.5] * 3, "image_std": [0.5, 0.5, 0.25]})
+    model = saved(tmp_path, PIXELS, preprocessor_config=VIT | {"do_resize": False, "image_std": [0.5, 0.5, 0.25]})
     inputs = made(model, image=[tmp_path / f"{name}.png" for name in ("turned", "palette", "alpha", "deep")])
     *colour, grey = inputs.sets[0]["pixel_values"]
     np.testing.assert_allclose(colour, [((COLOURS / 255 - 0.5) / [0.5, 0.5, 0.25]).transpose(2, 0, 1)] * 3)
@@ -140,33 +141,36 @@ def test_every_way_of_saving_an_image_gives_the_same_pixels(tmp_path):
     assert inputs.labels == ["turned.png, palette.png and 2 more"]
 
 
-@pytest.mark.parametrize(
-    ("settings", "shape"),
-    [
-        ({"size": 16}, (16, 16)),
-        ({"size": {"height": 8, "width": 12}}, (8, 12)),
-        ({"size": 16, "image_processor_type": "CLIPImageProcessor"}, (16, 26)),
-        ({"size": {"shortest_edge": 16}, "do_center_crop": True, "crop_size": 14}, (14, 14)),
-        ({"size": {"shortest_edge": 30, "longest_edge": 40}}, (24, 40)),
-        ({"size": 14, "crop_pct": 0.875, "feature_extractor_type": "ConvNextFeatureExtractor"}, (14, 14)),
-        ({"size": 28, "keep_aspect_ratio": True, "ensure_multiple_of": 14}, (28, 42)),
-    ],
-)
-def test_image_sizes(tmp_path, settings, shape):
-    Image.new("L", (50, 30)).save(tmp_path / "a.jpg")
-    (feeds,) = made(saved(tmp_path, PIXELS, preprocessor_config=settings), image=[tmp_path / "a.jpg"]).sets
-    assert feeds["pixel_values"].shape == (1, 3, *shape)
+@pytest.mark.parametrize("name", ["a.png", "a.tiff", "a.pgm", "twelve bits.pgm"])
+def test_an_image_of_more_than_8_bits_keeps_its_greys(tmp_path, name):
+    greys = np.array([[0, 64, 128, 255]])
+    if name.startswith("twelve"):
+        (tmp_path / name).write_bytes(b"P5 4 1 4095 " + (greys * 16 + 8).astype(">u2").tobytes())
+    else:
+        Image.fromarray((greys * 257).astype(np.uint16)).save(tmp_path / name)
+    raw = VIT | dict.fromkeys(("do_resize", "do_rescale", "do_normalize"), False)
+    (feeds,) = made(saved(tmp_path, PIXELS, preprocessor_config=raw), image=[tmp_path / name]).sets
+    assert feeds["pixel_values"][0, 0].tolist() == greys.tolist()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_an_image_whose_white_is_unknown_is_refused(tmp_path, dtype):
+    Image.fromarray(np.eye(4, dtype=dtype)).save(tmp_path / "a.tiff")
+    with pytest.raises(OrtdiffError, match="which value is white"):
+        made(saved(tmp_path, PIXELS, preprocessor_config=VIT), image=[tmp_path / "a.tiff"])
 
 
 @pytest.mark.parametrize(
     ("kind", "settings", "message"),
     [
         ("image", {}, "needs preprocessor_config.json"),
-        ("image", {"size": 8}, "cannot read .* as an image"),
-        ("image", {"size": 8, "do_pad": True}, "does not know the step do_pad"),
-        ("audio", {"feature_size": 1}, "it has no 'sampling_rate'"),
-        ("audio", {"sampling_rate": 8000}, "cannot read .* as audio"),
-        ("audio", {"feature_extractor_type": "ASTFeatureExtractor", "num_mel_bins": 128}, "not the features of AST"),
+        ("image", VIT, "cannot read .* as an image"),
+        ("image", VIT | {"do_pad": True}, "does not know the step do_pad"),
+        ("image", {"size": 8}, "cannot tell which preprocessor"),
+        ("image", {"image_processor_type": "DepthProImageProcessor"}, "and not DepthProImageProcessor; save"),
+        ("audio", WAV2VEC2, "it has no 'sampling_rate'"),
+        ("audio", WAV2VEC2 | {"sampling_rate": 8000}, "cannot read .* as audio"),
+        ("audio", {"feature_extractor_type": "EncodecFeatureExtractor", "feature_size": 1}, "and not Encodec"),
     ],
 )
 def test_files_that_cannot_be_used(tmp_path, kind, settings, message):
@@ -182,17 +186,64 @@ def tone(rate, seconds=1.0):
 def test_audio_is_mixed_resampled_and_normalised(tmp_path):
     soundfile.write(tmp_path / "stereo.flac", np.outer(tone(44_100), [0.6, -0.2]), 44_100)
     soundfile.write(tmp_path / "short.wav", tone(16_000, 0.5), 16_000)
-    model = saved(tmp_path, WAVEFORM, preprocessor_config={"sampling_rate": 16_000, "do_normalize": True})
+    model = saved(tmp_path, WAVEFORM, preprocessor_config=WAV2VEC2 | {"sampling_rate": 16_000})
     inputs = made(model, audio=[tmp_path / "stereo.flac", tmp_path / "short.wav"])
     assert inputs.labels == ["stereo.flac", "short.wav"]
     np.testing.assert_allclose(inputs.sets[0]["input_values"][0, 99:-99], 2**0.5 * tone(16_000)[99:-99], atol=1e-3)
 
 
-def test_whispers_spectrogram(tmp_path):
-    soundfile.write(tmp_path / "a.wav", tone(16_000), 16_000, "FLOAT")
-    declared = {"input_features": (T.FLOAT, ["batch", 80, 3000])}
-    model = saved(tmp_path, declared, preprocessor_config=WHISPER | {"sampling_rate": 16_000})
-    (mels,) = made(model, audio=[tmp_path / "a.wav"]).sets[0]["input_features"]
-    # What transformers' WhisperFeatureExtractor gives around 1 kHz, and for silence.
-    np.testing.assert_allclose(mels[24:29, 50], [1.2927, 1.4916, 1.5902, 1.4338, -0.4098], atol=1e-4)
-    np.testing.assert_allclose(mels[:, 200:], mels.max() - 2, atol=1e-6)
+MULTILINGUAL = {
+    "decoder_start_token_id": 50,
+    "is_multilingual": True,
+    "forced_decoder_ids": [[1, None], [2, 61]],
+    "lang_to_id": {"<|en|>": 51, "<|fr|>": 52, "<|hi|>": 53},
+    "task_to_id": {"translate": 60, "transcribe": 61},
+    "no_timestamps_token_id": 70,
+}
+
+
+@pytest.mark.parametrize(
+    ("stated", "prompt"),
+    [
+        ({}, (50, 51, 61, 70)),
+        ({"forced_decoder_ids": None}, (50, 51, 61, 70)),
+        ({"forced_decoder_ids": [[1, 53], [2, 60], [3, 70]]}, (50, 53, 60, 70)),
+        ({"language": "fr"}, (50, 52, 61, 70)),
+        ({"language": "<|fr|>", "task": "translate"}, (50, 52, 60, 70)),
+        ({"language": "Hindi", "forced_decoder_ids": [[1, 52], [2, 60]]}, (50, 53, 61, 70)),
+        ({"task": "translate", "return_timestamps": True}, (50, 51, 60)),
+        ({"is_multilingual": False, "forced_decoder_ids": [[1, 70]]}, (50, 70)),
+    ],
+)
+def test_whisper_starts_with_the_language_and_task_of_its_configuration(tmp_path, stated, prompt):
+    model = saved(tmp_path, TEXT_INPUTS, generation_config=MULTILINGUAL | stated)
+    assert SpecialTokens.beside(model.path).decoder_prompt == prompt
+
+
+@pytest.mark.parametrize("stated", [{"language": "frensh"}, {"task": "sing"}])
+def test_a_language_or_task_that_whisper_lacks_is_refused(tmp_path, stated):
+    with pytest.raises(OrtdiffError, match="has no token for the"):
+        SpecialTokens.beside(saved(tmp_path, TEXT_INPUTS, generation_config=MULTILINGUAL | stated).path)
+
+
+def test_a_cross_encoder_gets_pairs_with_their_token_types(tmp_path):
+    joined = TOKENIZER | {"post_processor": {"type": "BertProcessing", "sep": ["</s>", 2], "cls": ["<unk>", 0]}}
+    model = saved(tmp_path, TEXT_INPUTS, tokenizer=joined, tokenizer_config={"pad_token": "<pad>"})
+    (feeds,) = made(model, text=["hello"], text_pair=["big world", "world"]).sets
+    assert feeds["input_ids"].tolist() == [[0, 3, 2, 4, 5, 2], [0, 3, 2, 5, 2, 1]]
+    assert feeds["token_type_ids"].tolist() == [[0, 0, 0, 1, 1, 1], [0, 0, 0, 1, 1, 0]]
+    assert made(model, text=["big", "hello"], text_pair=["world"] * 2).sets[0]["input_ids"][:, 1].tolist() == [4, 3]
+    for texts in ([], ["big"] * 2):
+        with pytest.raises(OrtdiffError, match="--text-pair needs one --text"):
+            made(model, text=texts, text_pair=["world"] * 3)
+
+
+def test_a_hybrid_model_starts_from_zero_states_and_keeps_one_row_of_logits(tmp_path):
+    states = {"past_conv.0": (T.FLOAT, ["batch", 8, 3]), "past_ssm.0": (T.FLOAT, ["batch", 8, 4])}
+    nodes = [node("Neg", name, name.replace("past", "present")) for name in states]
+    proto = with_inputs(nodes, TEXT_INPUTS | states | {"num_logits_to_keep": (T.INT64, [])})
+    proto.graph.output.add(name="present_conv.0")
+    model = saved(tmp_path, proto, **TEXT_FILES)
+    (feeds,) = made(model, text=["hello world"]).sets
+    assert [np.count_nonzero(feeds[name]) for name in states] == [0, 0] and feeds["num_logits_to_keep"] == 1
+    assert load_inputs(model, None).sets[0]["past_ssm.0"].all()  # without a prompt it stands for any step

@@ -8,31 +8,32 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.model.companions import hub_extra
 from ortdiff.model.graph import Array
 from ortdiff.model.inputs.declared import check_size
-from ortdiff.model.inputs.settings import Settings
+from ortdiff.model.inputs.settings import OWN_OUTPUT, Settings
 
+EXTRACTORS = ("Wav2Vec2", "Whisper")  # tests/inputs/test_processors.py holds each to transformers' own result
+AUDIO_BY_MODEL_TYPE = dict.fromkeys(
+    ("data2vec-audio", "hubert", "sew", "sew-d", "unispeech", "unispeech-sat", "wav2vec2-conformer", "wavlm"),
+    "Wav2Vec2",
+)
 WHISPER_TOP_HERTZ = 8000
 # Slaney's mel scale is linear up to 1 kHz, which is 15 mels, and then gains a factor of 6.4 every 27 mels.
 KNEE_HERTZ, KNEE_MELS, LOG_PER_MEL = 1000, 15, np.log(6.4) / 27
 
 
-def read_audio(path: Path, settings: Settings, notes: list[str]) -> Array:
+def read_audio(path: Path, kind: str, settings: Settings, notes: list[str]) -> Array:
     """[samples] for wav2vec2 and its kin; [mels, frames] for Whisper."""
-    kind = settings.get("feature_extractor_type")
-    if kind != "WhisperFeatureExtractor" and (settings.get("feature_size", 1) != 1 or "num_mel_bins" in settings):
-        raise OrtdiffError(
-            f"--audio makes waveforms and Whisper's spectrograms, not the features of {kind or 'this preprocessor'}; "
-            "save its output with np.savez and give it with --inputs"
-        )
+    if settings.get("dither") or (kind == "Wav2Vec2" and settings.get("feature_size", 1) != 1):
+        raise OrtdiffError(f"--audio adds no dither, and makes waveforms of one channel; {OWN_OUTPUT}")
     rate = settings["sampling_rate"]
     samples = _mono(path, rate)
-    if kind == "WhisperFeatureExtractor":
+    if kind == "Whisper":
         seconds = settings.get("chunk_length", 30)
         check_size("the spectrogram", [seconds * rate // settings["hop_length"], settings["n_fft"]])
         if samples.size > seconds * rate:
             notes.append(f"Whisper hears the first {seconds} of the {samples.size / rate:,.0f} seconds of {path.name}.")
         samples = samples[: seconds * rate]
         return _log_mel(np.pad(samples, (0, seconds * rate - samples.size)), settings)
-    if settings.get("do_normalize"):
+    if settings.get("do_normalize", True):
         return np.asarray((samples - samples.mean()) / np.sqrt(samples.var() + 1e-7))
     return samples
 

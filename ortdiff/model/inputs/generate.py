@@ -11,6 +11,7 @@ import numpy as np
 from ortdiff.errors import OrtdiffError
 from ortdiff.model.graph import Array, Model, Value, tensor
 from ortdiff.model.inputs.declared import Declared, check_size
+from ortdiff.model.inputs.decoders import cache_pairs
 from ortdiff.model.inputs.sizes import Sizes, free_dimensions
 from ortdiff.model.inputs.usage import LAST_POSITIONS, TOTAL_LENGTH, Usage
 from ortdiff.text import closest, listed, shape_text
@@ -89,6 +90,8 @@ class Generator:
         check_size("the generated data as a whole", [sum(map(math.prod, shapes))])
 
         feeds = dict(given)
+        starts_a_text = not sizes.past and (self._is_prompt or sizes.fixed_past == 0)
+        blank = cache_pairs(self._model) if starts_a_text else {}
         for declared, shape in zip(missing, shapes, strict=True):
             # Seeded by name, so that giving one input leaves the others as they were.
             random = np.random.default_rng([self._seed, zlib.crc32(declared.name.encode())])
@@ -96,6 +99,8 @@ class Generator:
             for _ in range(SEQUENCE_LENGTH if declared.sequence else 1):
                 if declared.name in flags:
                     values, words = np.asarray(branch), "picking the branch"
+                elif declared.name in blank:  # a convolution's or an SSM's state, or a cache of fixed size
+                    values, words = np.zeros(()), "zeros"
                 elif self._takes_padding(declared, shape, given):
                     values, words = _padding_mask(declared, shape, sizes), "with padding"
                 else:
@@ -143,6 +148,8 @@ class Generator:
             return np.asarray(sizes.total - 1), f"of {sizes.total - 1}"
         if self._usage.feeds_attention(declared.name, TOTAL_LENGTH):
             return np.asarray(sizes.total), f"of {sizes.total}"
+        if name.endswith("logits_to_keep"):  # an application that decodes asks for the last token's
+            return np.ones(()), "of 1"
         rows = self._usage.index_limit(declared.name)
         if "position" in name and shape:
             positions = np.arange(sizes.past, sizes.past + shape[-1])

@@ -9,14 +9,15 @@ import numpy as np
 
 from ortdiff.errors import OrtdiffError
 from ortdiff.model.graph import Array, Model, Value, tensor
-from ortdiff.model.inputs.audio import read_audio
+from ortdiff.model.inputs.audio import AUDIO_BY_MODEL_TYPE, EXTRACTORS, read_audio
 from ortdiff.model.inputs.conform import conform
 from ortdiff.model.inputs.declared import Declared, declared_inputs
 from ortdiff.model.inputs.decoders import encoder_beside
 from ortdiff.model.inputs.images import read_image
-from ortdiff.model.inputs.settings import preprocessor
+from ortdiff.model.inputs.processors import BY_MODEL_TYPE, PROCESSORS
+from ortdiff.model.inputs.settings import preprocessor, processor_kind
 from ortdiff.model.inputs.sources import Entry, InputSet
-from ortdiff.model.inputs.tokenizer import SpecialTokens, Tokenizer
+from ortdiff.model.inputs.tokenizer import SpecialTokens, Text, Tokenizer
 from ortdiff.model.load import load_model
 from ortdiff.text import listed, shape_text
 
@@ -28,9 +29,18 @@ class Media:
     text: Sequence[str] = ()
     image: Sequence[Path] = ()
     audio: Sequence[Path] = ()
+    text_pair: Sequence[str] = ()  # a second text for each, as a cross-encoder takes; one text may have several
 
     def __bool__(self) -> bool:
-        return bool(self.text or self.image or self.audio)
+        return any(vars(self).values())
+
+    def texts(self) -> Sequence[Text]:
+        if not self.text_pair:
+            return self.text
+        if len(self.text) not in (1, len(self.text_pair)):
+            counts = f"there are {len(self.text)} for {len(self.text_pair)}"
+            raise OrtdiffError(f"--text-pair needs one --text, or one for each pair, and {counts}")
+        return list(zip(itertools.cycle(self.text), self.text_pair))
 
 
 @dataclass
@@ -43,7 +53,7 @@ def media_sets(model: Model, media: Media, notes: list[str]) -> list[MediaSet]:
     if encoder := encoder_beside(model):
         return _through_encoder(model, encoder, media, notes)
     reader = _Reader(model, notes)
-    kinds = filter(None, [reader.texts(media.text), reader.images(media.image), reader.audio(media.audio)])
+    kinds = filter(None, [reader.texts(media.texts()), reader.images(media.image), reader.audio(media.audio)])
     sets = [
         MediaSet(
             {name: value for part in parts for name, value in part.feeds.items()},
@@ -52,7 +62,8 @@ def media_sets(model: Model, media: Media, notes: list[str]) -> list[MediaSet]:
         for parts in itertools.product(*kinds)
     ]
     shapes = [f"{name} {shape_text(tensor(value).shape)}" for name, value in sets[0].feeds.items()]
-    notes.append(f"From your {' and '.join(kind for kind, items in vars(media).items() if items)}: {listed(shapes)}.")
+    given = " and ".join(kind for kind in ("text", "image", "audio") if getattr(media, kind))
+    notes.append(f"From your {given}: {listed(shapes)}.")
     return sets
 
 
@@ -61,7 +72,7 @@ class _Reader:
         self._path, self._notes = model.path, notes
         self._declared = {name: item for name, item in declared_inputs(model).items() if name in model.graph.inputs}
 
-    def texts(self, texts: Sequence[str]) -> list[InputSet]:
+    def texts(self, texts: Sequence[Text]) -> list[InputSet]:
         if not texts:
             return []
         ids = self._input("--text", ["input_ids"], lambda item: item.dtype.kind in "iu" and len(item.shape or ()) == 2)
@@ -79,7 +90,8 @@ class _Reader:
             return []
         pixels = self._input("--image", ["pixel_values"], lambda item: _is_float(item) and len(item.shape or ()) == 4)
         with preprocessor(self._path, "image_processor", "--image") as settings:
-            arrays = [read_image(Path(path), settings) for path in paths]
+            kind = processor_kind(self._path, settings, "--image", PROCESSORS, BY_MODEL_TYPE)
+            arrays = [read_image(Path(path), kind, settings) for path in paths]
         return self._batched(pixels, paths, arrays, "pixel_mask")
 
     def audio(self, paths: Sequence[Path]) -> list[InputSet]:
@@ -88,7 +100,8 @@ class _Reader:
         names = ["input_features", "input_values"]
         sound = self._input("--audio", names, lambda item: _is_float(item) and len(item.shape or ()) in (2, 3))
         with preprocessor(self._path, "feature_extractor", "--audio") as settings:
-            arrays = [read_audio(Path(path), settings, self._notes) for path in paths]
+            kind = processor_kind(self._path, settings, "--audio", EXTRACTORS, AUDIO_BY_MODEL_TYPE)
+            arrays = [read_audio(Path(path), kind, settings, self._notes) for path in paths]
         return self._batched(sound, paths, arrays, "" if "input_ids" in self._declared else "attention_mask")
 
     def _input(self, option: str, names: Sequence[str], suits: Callable[[Declared], bool]) -> Declared:

@@ -1,6 +1,7 @@
 """Read the JSON files that configure a model's tokenizer, preprocessor and decoding."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,6 +12,8 @@ from ortdiff.model.inputs.sources import read_json
 from ortdiff.model.weights import refuse_lfs_pointer
 
 Settings: TypeAlias = dict[str, Any]
+
+OWN_OUTPUT = "save the preprocessor's output with np.savez and give it with --inputs"
 
 
 def read_settings(model: Path | None, name: str) -> Settings:
@@ -41,3 +44,23 @@ def preprocessor(model: Path | None, part: str, option: str) -> Iterator[Setting
     except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
         problem = f"it has no {error}" if isinstance(error, KeyError) else error
         raise OrtdiffError(f"{option} cannot follow the preprocessor_config.json of {model}: {problem}") from error
+
+
+def processor_kind(
+    model: Path | None, settings: Settings, option: str, known: Collection[str], by_model_type: Mapping[str, str]
+) -> str:
+    """Which of the `known` it is: `ViT` for a ViTImageProcessor, or for a model of that type whose file names none."""
+    stated = settings.get("image_processor_type") or settings.get("feature_extractor_type")
+    if stated:
+        kind = re.sub("(ImageProcessor(Fast)?|FeatureExtractor)$", "", stated)
+    elif model_type := read_settings(model, "config.json").get("model_type"):
+        namesakes = (name for name in known if name.lower() == re.sub("[-_]", "", model_type))
+        kind, stated = by_model_type.get(model_type) or next(namesakes, ""), f"the preprocessor of {model_type}"
+    else:
+        raise OrtdiffError(
+            f"{option} cannot tell which preprocessor {model} has: its preprocessor_config.json names no type, and "
+            f"no config.json gives a model_type; add either, or {OWN_OUTPUT}"
+        )
+    if kind not in known:
+        raise OrtdiffError(f"{option} follows the preprocessors of {', '.join(known)}, and not {stated}; {OWN_OUTPUT}")
+    return kind

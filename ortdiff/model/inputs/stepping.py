@@ -9,8 +9,8 @@ import numpy as np
 from ortdiff.errors import OrtdiffError
 from ortdiff.model.graph import Array, Model, Value, tensor
 from ortdiff.model.inputs.declared import Declared, declared_inputs
-from ortdiff.model.inputs.decoders import cache_pairs
-from ortdiff.model.inputs.tokenizer import context_length
+from ortdiff.model.inputs.decoders import cache_pairs, cache_slots
+from ortdiff.model.inputs.tokenizer import context_length, shares_cache_buffers
 from ortdiff.model.inputs.usage import LAST_POSITIONS, TOTAL_LENGTH, Usage
 from ortdiff.text import listed
 
@@ -26,7 +26,8 @@ _COUNTER = re.compile("(past|total)_seq(uence)?_len(gth)?")
 class Decoder:
     """Raises `OrtdiffError` for a model that is none."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, new_tokens: int = 0) -> None:
+        self._new_tokens = new_tokens
         self._model, self._usage, self._declared = model, Usage(model), declared_inputs(model)
         self._caches = cache_pairs(model)
         inputs = [self._declared[name] for name in model.graph.inputs if name not in self._caches]
@@ -57,6 +58,19 @@ class Decoder:
         """
         makes_all = is_first and not any(tensor(feeds[flag]).any() for flag in self._flags)
         return {out: name for name, out in self._caches.items() if makes_all or not re.search("encoder|cross", name)}
+
+    @cached_property
+    def shared(self) -> list[str]:
+        """The caches that onnxruntime-genai renews in place, which GroupQueryAttention alone can."""
+        attention = [node for node in self._model.graph.nodes if node.op == "GroupQueryAttention"]
+        read = {node.inputs[slot] for node in attention for slot in cache_slots(node) if slot < len(node.inputs)}
+        return [name for name in self._caches if name in read] if shares_cache_buffers(self._model.path) else []
+
+    def with_room(self, feeds: Feeds) -> dict[str, Value]:
+        """With zeros after each of the `shared` caches, for this step's tokens and all that are to be generated."""
+        more = tensor(feeds[self._ids.name]).shape[-1] + self._new_tokens
+        growing = self._growing().keys() & self.shared & feeds.keys()
+        return {**feeds, **{name: np.pad(tensor(feeds[name]), [(0, 0), (0, 0), (0, more), (0, 0)]) for name in growing}}
 
     def last_rows(self, logits: Array, feeds: Feeds) -> Array:
         """For each text, the logits of its last token that is no padding."""

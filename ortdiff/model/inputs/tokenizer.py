@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.model.companions import find, hub_extra, missing
 from ortdiff.model.graph import Array
 from ortdiff.model.inputs.settings import read_settings
+from ortdiff.model.inputs.whisper import language_and_task
+
+Text: TypeAlias = str | tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class SpecialTokens:
         try:
             end = frozenset(map(int, np.ravel(settings.get("eos_token_id", []))))
             pad = int(settings["pad_token_id"]) if "pad_token_id" in settings else None
-            return cls(end, tuple(map(int, _decoder_prompt(settings))), pad)
+            return cls(end, tuple(map(int, _decoder_prompt(settings, model))), pad)
         except (TypeError, ValueError, KeyError) as error:
             raise OrtdiffError(f"the configuration beside {model} has a token id that is no number: {error}") from error
 
@@ -41,6 +44,12 @@ def context_length(model: Path | None) -> int | None:
     return next((settings[key] for key in keys if isinstance(settings.get(key), int) and settings[key] > 0), None)
 
 
+def shares_cache_buffers(model: Path | None) -> bool:
+    """Whether onnxruntime-genai would give each cache one buffer, as both the past and the present."""
+    search = read_settings(model, "genai_config.json").get("search")
+    return isinstance(search, dict) and bool(search.get("past_present_share_buffer"))
+
+
 def _model_settings(model: Path | None) -> dict[str, Any]:
     return {
         **read_settings(model, "genai_config.json").get("model", {}),
@@ -49,16 +58,16 @@ def _model_settings(model: Path | None) -> dict[str, Any]:
     }
 
 
-def _decoder_prompt(settings: dict[str, Any]) -> list[int]:
+def _decoder_prompt(settings: dict[str, Any], model: Path | None) -> list[int]:
     if "decoder_start_token_id" not in settings:
         return []
-    # Whisper leaves its language open. transformers.js then takes English.
-    forced = [
-        settings["lang_to_id"]["<|en|>"] if token is None else token
-        for _, token in settings.get("forced_decoder_ids", [])
-    ]
+    if settings.get("is_multilingual", "lang_to_id" in settings) or settings.keys() & {"language", "task"}:
+        forced = language_and_task(settings, model)
+    else:
+        forced = [token for _, token in settings.get("forced_decoder_ids", [])]
     forced += [settings[key] for key in ("forced_bos_token_id", "no_timestamps_token_id") if key in settings]
-    return [settings["decoder_start_token_id"], *dict.fromkeys(forced)]
+    left_out = settings.get("no_timestamps_token_id") if settings.get("return_timestamps") else None
+    return [settings["decoder_start_token_id"], *(token for token in dict.fromkeys(forced) if token != left_out)]
 
 
 class Tokenizer:
@@ -93,7 +102,7 @@ class Tokenizer:
     def decode(self, ids: Sequence[int], *, skip_special: bool = True) -> str:
         return str(self._tokenizer.decode([int(token) for token in ids], skip_special_tokens=skip_special))
 
-    def batch(self, texts: Sequence[str], length: int | None = None) -> dict[str, Array]:
+    def batch(self, texts: Sequence[Text], length: int | None = None) -> dict[str, Array]:
         """Ids, token types, mask and positions, padded to `length` or else to the longest text."""
         encodings = [self._encoding(text) for text in texts]
         longest = max(len(encoding.ids) for encoding in encodings)
@@ -109,12 +118,13 @@ class Tokenizer:
         positions = (mask.cumsum(axis=1) - 1) * mask
         return {"input_ids": ids, "token_type_ids": types, "attention_mask": mask, "position_ids": positions}
 
-    def _encoding(self, text: str) -> Any:
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            raise OrtdiffError(f"--text {text[:40]!r} is not valid UTF-8") from None
-        encoding = self._tokenizer.encode(text)
+    def _encoding(self, text: Text) -> Any:
+        for option, part in zip(("--text", "--text-pair"), [text] if isinstance(text, str) else text, strict=False):
+            try:
+                part.encode()
+            except UnicodeEncodeError:
+                raise OrtdiffError(f"{option} {part[:40]!r} is not valid UTF-8") from None
+        (encoding,) = self._tokenizer.encode_batch([text])  # the one call that takes a pair in every release
         if not encoding.ids:
             raise OrtdiffError(f"--text {text[:40]!r} gives no tokens")
         return encoding
