@@ -33,6 +33,7 @@ __all__ = [
     "Tokenizer",
     "cache_pairs",
     "encoder_beside",
+    "given_sets",
     "load_inputs",
 ]
 
@@ -59,10 +60,9 @@ def load_inputs(
 ) -> Inputs:
     """With `is_prompt`, as with any media, a decoder's cache starts empty unless it is given."""
     inputs = Inputs()
-    declared = declared_inputs(model)
     sources = [] if source is None else source if isinstance(source, list | tuple) else [source]
-    given = _Collector(model, declared, inputs).collect(sources)
-    generator = Generator(model, declared, dims or {}, seed, is_prompt=is_prompt or bool(media))
+    given = given_sets(model, sources, inputs)
+    generator = Generator(model, declared_inputs(model), dims or {}, seed, is_prompt=is_prompt or bool(media))
     made = [MediaSet({})]
     if media:
         made = media_sets(model, media, inputs.notes)
@@ -84,6 +84,11 @@ def load_inputs(
     if len(inputs.sets) > 1:
         inputs.notes.append(f"{len(inputs.sets)} input sets were run; each node shows its worst.")
     return inputs
+
+
+def given_sets(model: Model, sources: Sequence[Any], inputs: Inputs) -> list[InputSet]:
+    """With nothing generated. The files that are read, and notes, go to `inputs`."""
+    return _Collector(model, declared_inputs(model), inputs).collect(sources)
 
 
 def _distinct(labels: Sequence[str | None]) -> list[str]:
