@@ -54,7 +54,8 @@ class BoundRunner(Runner):
         self.session.run_with_iobinding(binding)
         outputs = dict(zip(names, binding.get_outputs(), strict=True))
         self._bound |= {input: outputs[output] for output, input in job.carry.items() if input not in self._shared}
-        return {name: _download(outputs[name]) if name in job.carry else outputs[name].numpy() for name in job.wanted}
+        on_gpu = job.carry if self._device == _GPU else ()
+        return {name: _download(outputs[name]) if name in on_gpu else outputs[name].numpy() for name in job.wanted}
 
     def _uploaded(self, array: "Array") -> ort.OrtValue:
         if self._device != _GPU:
