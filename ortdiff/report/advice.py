@@ -25,6 +25,7 @@ _ACTIONS: dict[Action, str] = {
     "smaller-tensors": "use smaller inputs, or split the tensor",
     "restore": "take these nodes from the first model, as `ortdiff fix --against` does",
     "own-scale": "leave these nodes out when you quantise, or give each part an output of its own",
+    "per-channel": "quantise with per_channel=True",
     "recalibrate": "calibrate on inputs like these, or quantise dynamically",
     "unquantised": "leave these nodes out when you quantise, or quantise only their weights",
     "unsigned-weights": "store the weights as uint8, or quantise with reduce_range=True",
