@@ -10,6 +10,8 @@ from ortdiff.text import closest
 if TYPE_CHECKING:
     from ortdiff.targets.base import Target, TargetSettings
 
+DEVICE = "device:"  # and the file that it sent back
+
 _RUNTIME_SETTINGS = ("provider_options", "optimization", "session_options")
 _WEB_SETTINGS = (*_RUNTIME_SETTINGS, "adapter", "browser", "serve")
 _VERSIONED = {
@@ -23,6 +25,7 @@ _SETTINGS = {
     "ort-webgpu": (*_RUNTIME_SETTINGS, "adapter"),
     **_VERSIONED,
     "ort:PROVIDER": _RUNTIME_SETTINGS,
+    "device:FILE": _RUNTIME_SETTINGS,
 }
 
 
@@ -30,6 +33,8 @@ def open_target(name: str, settings: "TargetSettings") -> "Target":
     """Start the target that `--target name` means."""
     kind = _kind(name)
     _refuse_foreign_settings(name, kind, settings)
+    if kind == "device:FILE":
+        raise OrtdiffError(f"nothing can be run on {name}, which is a result; only a comparison and `fix` take one")
     if kind == "wgpu":
         from ortdiff.targets.wgpu import WgpuTarget
 
@@ -56,7 +61,7 @@ def share_settings(names: Sequence[str], settings: "TargetSettings") -> list["Ta
     from ortdiff.targets.session_options import CAPTURE
 
     kinds, defaults = [_kind(name) for name in names], type(settings)()
-    can_capture = [kind == "ort-webgpu" or _SETTINGS[kind] == _WEB_SETTINGS for kind in kinds]
+    can_capture = [kind in ("ort-webgpu", "device:FILE") or _SETTINGS[kind] == _WEB_SETTINGS for kind in kinds]
     taken = [
         {*_SETTINGS[kind], "timeout"} - ({"provider_options"} if name.lower() == "ort:cpu" else set())
         for name, kind in zip(names, kinds, strict=True)
@@ -81,6 +86,8 @@ def releases_between(kind: str, old: str, new: str, *, nightlies: bool = False) 
 
 
 def _kind(name: str) -> str:
+    if name.startswith(DEVICE):
+        return "device:FILE"
     stated, pinned, _ = name.partition("@")
     kind = "ort:PROVIDER" if name.startswith("ort:") else stated
     if kind not in _SETTINGS:

@@ -47,7 +47,8 @@ def _described(adapter: Adapter) -> Check:
 
 def measure_arithmetic(adapter: Adapter) -> list[Check]:
     with Context(open_device(adapter), None).active():
-        return checks_of(Arithmetic(*_division(), *_sine(), *_power(), *_tanh()))
+        figures = [*_division(), *_sine(), *_power(), *_tanh()]
+    return checks_of(Arithmetic(*figures))
 
 
 def _sine() -> list[float]:
