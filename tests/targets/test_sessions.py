@@ -98,12 +98,12 @@ def test_after_a_reset_a_session_opens_again_but_never_runs_without_its_cache(ta
 def test_what_the_webgpu_provider_carries_stays_on_the_gpu():
     with open_target(require("ort-webgpu"), TargetSettings()) as target:
         assert_works(target)
-        adapter = target._adapter
+        library, adapter = target._library, target._candidate
     feeds = floats(x=[1], past=[2], source=[3], memory=[4])
     packaged = package(*to_onnx_and_weights(decoder(), feeds))
     child = Child(60, __name__)
     try:
-        child.create(Inspected, adapter)
+        child.create(Inspected, library, adapter)
         job = Job(None, feeds=feeds, as_shipped=True, session=0, on_device=list(CARRIED), carry=CARRIED)
         assert child.call("execute", job, packaged).error is None
         assert child.call("devices") == {"past": "webgpu", "memory": "webgpu"}
