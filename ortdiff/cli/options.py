@@ -26,6 +26,7 @@ SECTIONS: Sections = {
     "Inputs": [
         ("-i --inputs", "X...", "x.npy, NAME=x.npy, .npz, .json, .pb or a test-data folder. The rest is generated."),
         ("--text", "S...", "Text for the tokenizer beside the model. Several make a padded batch."),
+        ("--text-pair", "S...", "The second text of a pair, for a cross-encoder. One --text may have several."),
         ("--image", "FILE...", "An image for the preprocessor beside the model."),
         ("--audio", "FILE...", "A recording for the preprocessor beside the model."),
         ("--generate", "N", "Decode this many tokens greedily on both sides, and compare every step."),

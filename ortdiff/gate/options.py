@@ -66,6 +66,7 @@ class Options:
     dims: dict[str, int] = field(default_factory=dict)
     save_inputs: Path | None = None
     text: tuple[str, ...] = ()
+    text_pair: tuple[str, ...] = ()
     image: tuple[Path, ...] = ()
     audio: tuple[Path, ...] = ()
     generate: int | None = None  # new tokens to decode on both sides

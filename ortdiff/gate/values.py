@@ -200,7 +200,7 @@ OPTIONS: dict[str, Converter] = {
     **dict.fromkeys(("repro", "save_inputs", "baseline", *REPORTS), _path),
     **dict.fromkeys(("atol", "rtol"), _number(float)),
     **dict.fromkeys(("fail_on", "allow"), _kinds),
-    **dict.fromkeys(("node", "filter", "text"), _several(_text)),
+    **dict.fromkeys(("node", "filter", "text", "text_pair"), _several(_text)),
     "inputs": lambda value: value,  # checked where they are loaded, as are the models of `against`
     "against": _alternatives(lambda value: value),
     "target": _alternatives(_text),
