@@ -17,7 +17,8 @@ Option: TypeAlias = tuple[str, str | None, str]
 Sections: TypeAlias = dict[str, list[Option]]
 
 TARGET_HELP = (
-    "wgpu, ort-webgpu, ort:PROVIDER, or web, web-jsep, web-wasm or transformers.js with an optional @VERSION.  "
+    "wgpu, ort-webgpu, ort:PROVIDER, or web, web-jsep, web-wasm or transformers.js with an optional @VERSION; "
+    "device:FILE for a site.  "
     "[default: wgpu and ort-webgpu]"
 )
 

@@ -13,6 +13,7 @@ from ortdiff.files import STANDARD_OUTPUT
 from ortdiff.gate.options import REPORTS, Options
 from ortdiff.gate.values import SINGULARS, convert
 from ortdiff.model.inputs.sources import split_source
+from ortdiff.targets import DEVICE
 
 ConfigSource: TypeAlias = str | os.PathLike[str] | Literal[False] | None  # None: search; False: read none
 
@@ -150,6 +151,8 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _anchored_target(target: str, folder: Path) -> str:
+    if target.startswith(DEVICE):
+        return DEVICE + str(folder / Path(target.removeprefix(DEVICE)).expanduser())
     runtime, _, release = target.partition("@")
     return f"{runtime}@{(folder / release).resolve()}" if release and (folder / release).is_dir() else target
 

@@ -49,6 +49,8 @@ def spoiled(seen: facts.Spoiled) -> str:
     if seen.top_matches:
         text += f"; the top entry matches in {seen.top_matches[0]:,} of {counted(seen.top_matches[1], 'row')}"
     text += f"; also wrong: {' and '.join(others)}" if others else ""
+    if seen.share is None and seen.out_of_reach:
+        return text
     if seen.share is None:
         return f"{text}\nno finding explains it; the error starts, or grows, at these nodes"
     unexplained = "" if seen.follows_from else "no single finding explains it; "
