@@ -64,7 +64,8 @@ class _Against:
             sides.ledger.file(charge)
         computed = sum(len(node.writes) for node in nodes if not is_constant(node))
         notes = [f"{len(second.matches):,} of {computed:,} tensors have a counterpart in the second model."]
-        notes += [f"The second model's input {own} is fed as {name}." for name, own in second.renamed_inputs.items()]
+        renamed = [(name, own) for name, own in second.fed.items() if own != name and name in sides.model.graph.inputs]
+        notes += [f"The second model's input {own} is given the values of {name}." for name, own in renamed]
         return Run(
             self._first, second.shipment, sides.standard(), sides.ledger, second.halves, sides.lineage.trails, None,
             counterparts=self._counterparts, notes=[*notes, *self._randoms.notes()],

@@ -1,6 +1,6 @@
 """The second model of `--against`: which of its tensors match the first's, and running it up to them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 
 import numpy as np
 import onnx
@@ -28,18 +28,16 @@ from ortdiff.targets.base import Target
 class SecondModel:
     def __init__(self, model: Model, target: Target, first: Line, randoms: Randoms) -> None:
         feeds = first.feeds
-        own_randoms = list(filter(Randoms(model, 0, feeds).covers, model.graph.nodes))
+        own_randoms = _random_nodes(model, feeds)
         if len(own_randoms) != len(randoms.nodes) or len(model.graph.outputs) != len(first.model.graph.outputs):
             raise OrtdiffError("the two models differ in their number of outputs or of random nodes")
-        given, drawn = dict(feeds), dict[str, str]()
         self.charges: list[Charge] = []
         for own, other in zip(own_randoms, randoms.nodes, strict=True):
-            drawn |= dict(zip(other.writes, own.writes, strict=False))
             if distribution(own) != distribution(other):
                 evidence = ChangedRandom(distribution(own), distribution(other))
                 self.charges.append(charge("fault/changed-random", [other], evidence, size=1.0))
-        self.renamed_inputs = _renamed_inputs(first, model)
-        given |= {own: feeds[name] for name, own in (drawn | self.renamed_inputs).items()}
+        self.fed = paired_feeds(first, model)
+        given = {own: feeds[name] for name, own in self.fed.items()}
         types = {name: _declared_type(model, name) for name in (*model.graph.inputs, *model.overridable)}
         types |= {name: _drawn_type(model, node) for node in own_randoms for name in node.writes[:1]}
         types |= {name: 0 for node in own_randoms for name in node.writes[1:]}
@@ -49,8 +47,9 @@ class SecondModel:
         self.shipment = Shipment(self._model, nodes, own_feeds, _paired_outputs(first.model, model))
         self._line = self.shipment.line
         self.skeletons = Skeleton(first), Skeleton(self._line)
-        fed = {name: name for name in feeds if name in own_feeds} | drawn | self.renamed_inputs
-        self.matches = match_tensors(*self.skeletons, fed, self.shipment.names)  # the first model's tensor: this one's
+        self.matches = match_tensors(
+            *self.skeletons, self.fed, self.shipment.names
+        )  # the first model's tensor: this one's
 
         self._matched = set(self.matches.values())
         self._values: dict[str, Value] = {**self._model.constants, **own_feeds}
@@ -98,9 +97,7 @@ class SecondModel:
         return bool(readers and self._line.positions[readers[-1]] >= position)
 
     def _infer_halves(self, node: Node) -> None:
-        """A tensor that was not exposed has the type of what it is made from. Only its floats are ever narrowed."""
-        is_half = _casts_to_half(node) if node.op == "Cast" else not self.halves.isdisjoint(node.reads)
-        self.halves.update(name for name in node.writes if is_half and name not in self._matched and node.op != "Shape")
+        self.halves.update(name for name in halves_after(node, self.halves) if name not in self._matched)
 
     def _run_alone(self, node: Node) -> None:
         try:
@@ -116,6 +113,24 @@ class SecondModel:
         types = [self._model.constants[name].dtype.name for name in node.reads if name in self._model.constants]
         bits = node.attributes.get("bits", 4 if "NBits" in node.op or any("int4" in name for name in types) else 8)
         return int(2 ** (bits - 1) - 1) or 1
+
+
+def halves_after(node: Node, halves: Set[str]) -> Sequence[str]:
+    """Its outputs, if those that are floats are float16: a tensor has the type of what it is made from."""
+    is_half = _casts_to_half(node) if node.op == "Cast" else not halves.isdisjoint(node.reads)
+    return node.writes if is_half and node.op != "Shape" else ()
+
+
+def paired_feeds(first: Line, second: Model) -> dict[str, str]:
+    """The first model's inputs and random tensors: the second's."""
+    pairs = {name: name for name in (*second.graph.inputs, *second.overridable) if name in first.feeds}
+    for node, own in zip(*(_random_nodes(model, first.feeds) for model in (first.model, second)), strict=False):
+        pairs |= dict(zip(node.writes, own.writes, strict=False))
+    return pairs | _renamed_inputs(first, second)
+
+
+def _random_nodes(model: Model, feeds: Mapping[str, Value]) -> list[Node]:
+    return list(filter(Randoms(model, 0, feeds).covers, model.graph.nodes))
 
 
 def _renamed_inputs(first: Line, second: Model) -> dict[str, str]:
