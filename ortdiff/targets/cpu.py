@@ -19,6 +19,7 @@ from ortdiff.targets.runtime import RuntimeTarget
 class CpuTarget(RuntimeTarget):
     capabilities = Capabilities(is_cpu=True)
     can_capture = False
+    can_share_buffers = True
 
     def __init__(self, settings: TargetSettings) -> None:
         if settings.provider_options:
