@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 Chosen: TypeAlias = str | int | float | bool  # the value of one choice that went into a random graph
+NEAR_COPY = "near-copy's "  # before the name of a choice in which a graph's second node differs from its first
 
 
 @dataclass(frozen=True)

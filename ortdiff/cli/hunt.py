@@ -37,4 +37,4 @@ def command(model: str | None, given: dict[str, Any], config: "ConfigSource") ->
     with progress_bar() as progress:
         report = hunt_and_report(request, progress)
     show_report(terminal.render, report, request.options)
-    return 0 if report.passed else 1
+    return report.status

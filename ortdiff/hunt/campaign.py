@@ -22,6 +22,7 @@ from ortdiff.targets.base import Target
 
 _DRAWS = 20  # for one graph, until its choices fit together
 _REMEMBERED = 200  # graphs, after which a target is restarted, so that its shaders do not pile up
+_SHARE_FOR_ERRORS, _ERRORS_FIRST_FROM = 0.3, 0.75  # of the time
 _PAST_A_KNOWN_ERROR = 0.1  # the share of the graphs with what it needs that run all the same
 
 
@@ -43,6 +44,8 @@ class Campaign:
         self._cards = enumerate(self._deal())
         self._suspects: list[tuple[Failure, list[Drawn]]] = []  # each with the graphs of its op that ran before it
         self._open: list[Failure] = []  # under investigation
+        self._errors: deque[Defect] = deque()  # that wait to be shrunk
+        self._seconds_on_errors = 0.0
         self.defects: list[Defect] = []
         self.fates: defaultdict[Fate, Counter[str]] = defaultdict(Counter)
         self.tried = 0
@@ -67,12 +70,21 @@ class Campaign:
                 self._clock.check()
                 self._tell(self)
                 if suspect := self._next_suspect():
-                    try:
-                        self._investigate(*suspect, target)
-                    finally:
-                        self._open.remove(suspect[0])
+                    self._investigate(*suspect, target)
+                elif error := self._next_error():
+                    started = self._clock.elapsed
+                    self._shrink(error, target)
+                    self._seconds_on_errors += self._clock.elapsed - started
                 elif drawn := self._draw():
                     self._explore(drawn, earlier, target)
+        while not self._clock.is_interrupted and (error := self._next_error()):
+            error.remarks = self._remarks_on(error.failure, target)
+
+    @property
+    def unexplained(self) -> list[str]:
+        """The ops of the graphs that failed in a new way just as the hunt ended."""
+        failures = [*self._open, *(failure for failure, _ in self._suspects)]
+        return sorted({each.drawn.sketch.op for each in failures if not any(d.is_like(each) for d in self.defects)})
 
     def _deal(self) -> Iterator[tuple[Recipe, str]]:
         """Every op has its turn before any has many."""
@@ -114,29 +126,45 @@ class Campaign:
                     return self._suspects.pop(place)
         return None
 
+    def _next_error(self) -> Defect | None:
+        """Each try at one costs a restart, and its message already says much. So it must not crowd out the rest."""
+        elapsed = self._clock.elapsed
+        is_due = (
+            self._seconds_on_errors < _SHARE_FOR_ERRORS * elapsed or elapsed > _ERRORS_FIRST_FROM * self._clock.seconds
+        )
+        with self._lock:
+            return self._errors.popleft() if self._errors and is_due else None
+
     def _investigate(self, failure: Failure, earlier: Sequence[Drawn], target: Target) -> None:
         inquiry = Investigation(failure, target, self._scope, self._clock)
-        if not self._is_new(inquiry):
-            return
-        if not inquiry.repeats(earlier):
-            self.unrepeated[failure.drawn.sketch.op] += 1
-            return
-        sketch = inquiry.best.drawn.sketch
-        defect = Defect(inquiry.best, (sketch.op,), [inquiry.needs(tries_values=False)])
-        # Before it is shrunk, only the first of its kind is surely no repeat.
-        is_listed = not any(known.is_like(failure) for known in self.defects)
-        self.defects += [defect] * is_listed
+        if self._is_new(inquiry):
+            if inquiry.repeats(earlier):
+                defect = Defect(inquiry.best, (failure.drawn.sketch.op,), [inquiry.needs(tries_values=False)])
+                # Before it is shrunk, only the first of its kind is surely no repeat.
+                self.defects += [defect] * (not any(known.is_like(failure) for known in self.defects))
+                if failure.is_error:
+                    self._errors.append(defect)
+                else:
+                    self._shrink(defect, target)
+            else:
+                self.unrepeated[failure.drawn.sketch.op] += 1
+        with self._lock:
+            self._open = [each for each in self._open if each is not failure]
+
+    def _shrink(self, defect: Defect, target: Target) -> None:
+        inquiry = Investigation(defect.failure, target, self._scope, self._clock)
+        siblings = [op for recipe, op in self._subjects if recipe.name == defect.failure.drawn.sketch.recipe]
         with suppress(TimeIsUp):
-            inquiry.shrink()
-            defect.failure, defect.forms = inquiry.best, [inquiry.needs(tries_values=False)]
+            try:
+                inquiry.shrink()
+            finally:
+                defect.failure, defect.forms = inquiry.best, [inquiry.needs(tries_values=False)]
             if self._is_merged(defect):
                 return
-            if not is_listed:
-                self.defects.append(defect)
-            defect.is_shrunk, defect.forms = True, [inquiry.needs()]
-            defect.ops = inquiry.ops_among([op for recipe, op in self._subjects if recipe.name == sketch.recipe])
-        if not defect.is_shrunk:
-            defect.failure, defect.forms = inquiry.best, [inquiry.needs(tries_values=False)]
+            self.defects += [defect] * (defect not in self.defects)
+            defect.is_shrunk = True
+            defect.ops = inquiry.ops_among(siblings)
+            defect.forms[0] = inquiry.needs()
         if defect in self.defects and not self._clock.is_interrupted:
             defect.remarks = self._remarks_on(defect.failure, target)
 
@@ -157,7 +185,9 @@ class Campaign:
 
     def _is_merged(self, defect: Defect) -> bool:
         for known in self.defects:
-            if known is not defect and known.is_shown_by(defect.failure, defect.forms[0]):
+            if known is not defect and known.is_shrunk and known.is_shown_by(defect.failure, defect.forms[0]):
                 known.forms += defect.forms
+                with suppress(ValueError):
+                    self.defects.remove(defect)
                 return True
         return False

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from ortdiff.findings import Remark
 from ortdiff.hunt.choices import subject
 from ortdiff.hunt.examine import Failure
-from ortdiff.hunt.sketch import TWIN, Sketch
-from ortdiff.hunts import KeptDefect, Need
+from ortdiff.hunt.sketch import Sketch
+from ortdiff.hunts import NEAR_COPY, KeptDefect, Need
 
 Form = tuple[Need, ...]  # one way to show a defect
 
@@ -34,12 +34,11 @@ class Defect:
         return KeptDefect(self.name, sketch.recipe, self.ops, dict(sketch.choices), sketch.seed, self.forms[0])
 
     def is_like(self, failure: Failure) -> bool:
-        own, other = self.failure.drawn.sketch, failure.drawn.sketch
-        return own.recipe == other.recipe and other.op in self.ops and self.failure.symptom == failure.symptom
+        return self._concerns(failure.drawn.sketch) and self.failure.symptom == failure.symptom
 
     def triggers_in(self, sketch: Sketch) -> set[str] | None:
         """The choices through which the sketch may have this defect; None if it lacks what that needs."""
-        if sketch.recipe == self.failure.drawn.sketch.recipe and sketch.op in self.ops:
+        if self._concerns(sketch):
             for form in self.forms:
                 if all(meeting := [_meeting(need, sketch) for need in form]):
                     return set().union(*meeting)
@@ -47,13 +46,17 @@ class Defect:
 
     def is_shown_by(self, failure: Failure, form: Form) -> bool:
         """Where two shrunk failures differ in sizes alone, or one kernel throws the same, they are taken for one."""
-        if not self.is_like(failure):
-            return False
-        new = _traits(form)
-        return failure.is_error or any(
+        own, new = self.failure, _traits(form)
+        if failure.is_error and self.is_like(failure):
+            return True
+        is_same_rule = own.finding.rule == failure.finding.rule and self._concerns(failure.drawn.sketch)
+        return (self.is_like(failure) or (is_same_rule and bool(new))) and any(
             old.keys() == new.keys() and all(set(old[name]) & set(new[name]) for name in new if old[name])
             for old in map(_traits, self.forms)
         )
+
+    def _concerns(self, sketch: Sketch) -> bool:
+        return sketch.recipe == self.failure.drawn.sketch.recipe and sketch.op in self.ops
 
 
 def _meeting(need: Need, sketch: Sketch) -> set[str]:
@@ -66,5 +69,5 @@ def _traits(form: Form) -> Mapping[str, tuple[object, ...]]:
     return {
         subject(need.name): tuple(value for value in need.values if isinstance(value, str))
         for need in form
-        if need.name.startswith(TWIN) or not need.is_size
+        if need.name.startswith(NEAR_COPY) or not need.is_size
     }

@@ -32,6 +32,8 @@ _UNKNOWN = re.compile(
 )
 _UNSUPPORTED = re.compile(r"unsupported|not (\w+ ){0,2}(support|implement)|only (\w+ )?support|supported only", re.I)
 _CRASHED = re.compile(r"process crashed|page crashed|runtime hung|Aborted\(|device (is |was )?lost", re.IGNORECASE)
+_PREAMBLE = re.compile(".*(Status Message|ERROR_MESSAGE|WebGPU reports):")
+_TELLING_WORDS = 12  # later ones are advice, or quote a shader
 _ALIKE = {"fault/not-finite": "fault/wrong-values"}  # what an element holds that was never written is chance
 
 
@@ -52,7 +54,8 @@ class Failure:
         if not isinstance(error := self.finding.evidence, TargetError):
             return _ALIKE.get(self.finding.rule, self.finding.rule)
         own = {word for node in self.drawn.model.graph.nodes for word in (node.op, *node.name.split("_"))}
-        return " ".join([word for word in re.findall("[A-Za-z]{3,}", error.error) if word not in own][:30])
+        words = re.findall("[A-Za-z]{3,}", _PREAMBLE.sub("", error.error))
+        return " ".join([word for word in words if word not in own][:_TELLING_WORDS])
 
 
 @dataclass(frozen=True)

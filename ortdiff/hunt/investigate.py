@@ -8,8 +8,8 @@ from ortdiff.hunt.clock import Clock
 from ortdiff.hunt.defect import Form
 from ortdiff.hunt.draw import Unsuitable
 from ortdiff.hunt.examine import Failure, examine
-from ortdiff.hunt.sketch import TWIN, Drawn, Scope, Sketch, beside, build
-from ortdiff.hunts import Chosen, Need
+from ortdiff.hunt.sketch import Drawn, Scope, Sketch, beside, build
+from ortdiff.hunts import NEAR_COPY, Chosen, Need
 from ortdiff.minimise import fewest, least
 from ortdiff.targets.base import Target
 
@@ -24,19 +24,19 @@ class Investigation:
     def __init__(self, failure: Failure, target: Target, scope: Scope, clock: Clock) -> None:
         self.best, self._target, self._scope, self._clock = failure, target, scope, clock
         self._seen: dict[str, Failure | None] = {}
-        self._is_strict = False  # every try starts afresh, which costs a restart
+        self._is_strict = len(failure.drawn.nodes) > 1  # every try starts afresh, which costs a restart
 
     def repeats(self, earlier: Sequence[Drawn] = ()) -> bool:
         """Alone, or else beside one of the graphs that ran `earlier`."""
         drawn = self.best.drawn
         sketch = drawn.sketch
-        own = {name: value for name, value in sketch.choices.items() if not name.startswith(TWIN)}
-        twin = {name.removeprefix(TWIN): value for name, value in sketch.choices.items() if name not in own}
-        halves = [replace(sketch, choices=own), replace(sketch, choices=own | twin, seed=sketch.seed + 1)]
+        own = {name: value for name, value in sketch.choices.items() if not name.startswith(NEAR_COPY)}
+        copy = {name.removeprefix(NEAR_COPY): value for name, value in sketch.choices.items() if name not in own}
+        halves = [replace(sketch, choices=own), replace(sketch, choices=own | copy, seed=sketch.seed + 1)]
         alike = sorted(earlier, key=lambda other: len(other.sketch.choices.items() ^ own.items()))
-        for candidate in [*halves * bool(twin), sketch, *(beside(drawn, other) for other in alike[:_EARLIER_TRIED])]:
+        for candidate in [*halves * bool(copy), sketch, *(beside(drawn, other) for other in alike[:_EARLIER_TRIED])]:
             if found := self.shown(candidate, afresh=True):
-                self.best, self._is_strict = found, found.drawn.nodes[1:] != []
+                self.best, self._is_strict = found, len(found.drawn.nodes) > 1
                 return True
         return False
 
@@ -55,7 +55,7 @@ class Investigation:
         drawn, needs = self.best.drawn, []
         for name, value in drawn.sketch.choices.items():
             values: Sequence[Chosen] = [value]
-            if tries_values and name not in drawn.sizes and not name.startswith(TWIN):
+            if tries_values and name not in drawn.sizes and not name.startswith(NEAR_COPY):
                 others = [each for each in drawn.offered[name][1:] if each != value][:_MOST_VALUES]
                 shows = [value, *(each for each in others if self.shown(drawn.sketch.changed(**{name: each})))]
                 values = [each for each in drawn.offered[name] if each in shows]

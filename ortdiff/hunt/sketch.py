@@ -1,4 +1,4 @@
-"""From choices to a graph: one node of a recipe, perhaps with neighbours, perhaps beside a near-twin."""
+"""From choices to a graph: one node of a recipe, perhaps with neighbours, perhaps beside a near-copy."""
 
 import random
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -13,13 +13,12 @@ from ortdiff.hunt.choices import Choices
 from ortdiff.hunt.draw import Draw, Recipe, Unsuitable
 from ortdiff.hunt.families import RECIPES
 from ortdiff.hunt.graph import GraphBuilder
-from ortdiff.hunts import Chosen
+from ortdiff.hunts import NEAR_COPY, Chosen
 from ortdiff.model.graph import Array, Model, Node
 from ortdiff.text import closest
 
-TWIN = "twin's "  # before the name of a choice in which the twin differs
 OLDEST_OPSET, USUAL_OPSET = 7, 17  # ONNX Runtime has no older one, and every release has this
-_TWIN_ODDS = 0.2
+_NEAR_COPY_ODDS = 0.2
 _USUAL_OPSETS = (13, 17, 18, 21)  # those of today's exporters
 
 
@@ -50,7 +49,7 @@ class Drawn:
     sketch: Sketch  # with just the choices that the graph made use of
     model: Model
     feeds: Mapping[str, Array]
-    nodes: Sequence[Node]  # that of the recipe, and its twin
+    nodes: Sequence[Node]  # that of the recipe, and its near-copy
     offered: Mapping[str, Sequence[Chosen]]  # for each choice, the plain value first
     sizes: Collection[str]  # the choices that are quantities
 
@@ -76,26 +75,30 @@ def build(sketch: Sketch, scope: Scope, chance: random.Random | None = None) -> 
     nodes = [_add(graph, recipe, sketch, scope, choices)]
     made, offered, sizes = choices.departures, dict(choices.offered), set(choices.sizes)
 
-    others = {name.removeprefix(TWIN): value for name, value in sketch.choices.items() if name.startswith(TWIN)}
-    if chance and chance.random() < _TWIN_ODDS:
+    others = {
+        name.removeprefix(NEAR_COPY): value for name, value in sketch.choices.items() if name.startswith(NEAR_COPY)
+    }
+    if chance and chance.random() < _NEAR_COPY_ODDS:
         others = _near(choices, chance)
     if others:
-        twin = Choices({**made, **others})
-        nodes.append(_add(graph, recipe, replace(sketch, seed=sketch.seed + 1), scope, twin))
-        for name in (name for name in others if name in twin.made and twin.made[name] != choices.made.get(name)):
-            made[TWIN + name], offered[TWIN + name] = twin.made[name], twin.offered[name]
-            sizes |= {TWIN + name} if name in twin.sizes else set()
-        if not any(name.startswith(TWIN) for name in made):
+        copy = Choices({**made, **others})
+        nodes.append(_add(graph, recipe, replace(sketch, seed=sketch.seed + 1), scope, copy))
+        for name in (name for name in others if name in copy.made and copy.made[name] != choices.made.get(name)):
+            made[NEAR_COPY + name], offered[NEAR_COPY + name] = copy.made[name], copy.offered[name]
+            sizes |= {NEAR_COPY + name} if name in copy.sizes else set()
+        if not any(name.startswith(NEAR_COPY) for name in made):
             raise Unsuitable
     return Drawn(replace(sketch, choices=made), graph.model(), graph.feeds, nodes, offered, sizes)
 
 
 def beside(drawn: Drawn, other: Drawn) -> Sketch:
-    """With the `other`'s node as its twin."""
+    """With the `other`'s node as its near-copy."""
     plain = {name: options[0] for name, options in other.offered.items()}
-    theirs = {name: value for name, value in (plain | dict(other.sketch.choices)).items() if not name.startswith(TWIN)}
-    own = {name: value for name, value in drawn.sketch.choices.items() if not name.startswith(TWIN)}
-    return replace(drawn.sketch, choices=own | {TWIN + name: value for name, value in theirs.items()})
+    theirs = {
+        name: value for name, value in (plain | dict(other.sketch.choices)).items() if not name.startswith(NEAR_COPY)
+    }
+    own = {name: value for name, value in drawn.sketch.choices.items() if not name.startswith(NEAR_COPY)}
+    return replace(drawn.sketch, choices=own | {NEAR_COPY + name: value for name, value in theirs.items()})
 
 
 def _add(graph: GraphBuilder, recipe: Recipe, sketch: Sketch, scope: Scope, choices: Choices) -> Node:

@@ -27,6 +27,7 @@ from ortdiff.targets.reference import is_exotic
 
 Arrays = Mapping[str, Array]
 
+SILENT = "throws nothing"
 _WEAKEST = 4  # a reproducer keeps at least this fraction of the error, or it would soon be a matter of rounding
 
 
@@ -69,6 +70,8 @@ class Trials:
     def __init__(self, finding: Finding, target: Target) -> None:
         self._finding, self._target = finding, target
         self._is_failure = isinstance(finding.evidence, TargetError)
+        # An invalid shader is an error in the walk. An application gets no exception, but unwritten values.
+        self._is_silent = self._is_failure and SILENT in getattr(finding.evidence, "error", "")
         self.count = 0  # of the runs on the target
 
     def attempt(self, specimen: Specimen, flipped: Sequence[int] | None = None) -> Reproduction | None:
@@ -88,7 +91,7 @@ class Trials:
         results, recipe = self._run(specimen)
         actual = [plain(result) for result in results if not isinstance(result, TargetFailed)]
         failure = results[-1] if isinstance(results[-1], TargetFailed) else None
-        if len(actual) + bool(failure) < len(results) or bool(failure) != self._is_failure:
+        if len(actual) + bool(failure) < len(results) or (bool(failure) != self._is_failure and not self._is_silent):
             return None
         if failure:
             checks = _checks([*actual, expected[-1]], expected, set())

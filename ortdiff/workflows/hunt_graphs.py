@@ -19,6 +19,7 @@ from ortdiff.hunt.examine import Failure
 from ortdiff.hunt.graph import GraphBuilder
 from ortdiff.hunt.sketch import Drawn, Scope, subjects
 from ortdiff.hunts import Hunt, KeptDefect, Needs
+from ortdiff.lab.targets import OWN, RUNTIME
 from ortdiff.model.graph import Stated
 from ortdiff.observe.cases import Witness
 from ortdiff.observe.cpu import ModelCpu
@@ -31,8 +32,8 @@ from ortdiff.targets import open_target
 from ortdiff.targets.background import in_background
 from ortdiff.targets.base import Target, TargetSettings
 from ortdiff.targets.runtime import NO_F16
+from ortdiff.targets.web.target import WebTarget
 from ortdiff.text import counted, listed, shape_text
-from ortdiff.workflows.compare import OWN, RUNTIME
 from ortdiff.workflows.reproducer import write_reproduction
 
 HUNG_AFTER_SECONDS = 30.0  # unless --timeout is given; no graph of the hunt's takes a tenth of that
@@ -59,7 +60,7 @@ def hunt_graphs(
         remarks_on = partial(_remarks, options=options, own_kernels=threading.Lock())
         campaign = Campaign(chosen, scope, options.seed, clock, remarks_on, tell)
         kept = [each for each in kept if any(recipe.name == each.recipe and op in each.ops for recipe, op in chosen)]
-        gone = _run(campaign, target, [stack.enter_context(twin) for twin in [target.twin()] if twin], kept, clock)
+        gone = _run(campaign, target, _helpers(target, stack), kept, clock)
         defects, fates = (
             list(campaign.defects),
             {fate: dict(sorted(ops.items())) for fate, ops in campaign.fates.items()},
@@ -79,14 +80,14 @@ def hunt_graphs(
 
 
 def _run(
-    campaign: Campaign, target: Target, twins: Sequence[Target], kept: Sequence[KeptDefect], clock: Clock
+    campaign: Campaign, target: Target, helpers: Sequence[Target], kept: Sequence[KeptDefect], clock: Clock
 ) -> list[KeptDefect]:
     """Returns the baseline's defects that are gone."""
     gone, others = [], []
     try:
         with suppress(TimeIsUp):
             gone += (each for each in kept if not campaign.recall(each, target))
-        others = [in_background(partial(campaign.work, twin), is_native=True) for twin in twins]
+        others = [in_background(partial(campaign.work, each), is_native=True) for each in helpers]
         campaign.work(target)
         for other in others:
             other.result()
@@ -98,6 +99,14 @@ def _run(
     finally:
         wait(others, 1.0)  # closing its target ends one that hangs
     return gone
+
+
+def _helpers(target: Target, stack: ExitStack) -> list[Target]:
+    """A runtime compiles its shaders on one core, so a second one doubles the rate. A second browser is one too."""
+    if twin := target.twin():
+        return [stack.enter_context(twin)]
+    is_launched = isinstance(target, WebTarget) and target.settings.serve is None
+    return [stack.enter_context(open_target(target.name, target.settings))] if is_launched else []
 
 
 def _scope(target: Target) -> Scope:
@@ -176,6 +185,8 @@ def _notes(campaign: Campaign, scope: Scope, gone: Sequence[KeptDefect]) -> list
         notes.append(
             f"{counted(unrepeated.total(), 'graph')} failed once and not again alone: {listed(sorted(unrepeated))}."
         )
+    if ops := campaign.unexplained:
+        notes.append(f"The hunt ended before it could repeat a failure of {listed(ops)}; go on with --op {ops[0]}.")
     if not scope.has_float16:
         notes.append(
             "Float16 was not tried, since this adapter has no shader-f16. In a browser, try --browser firefox."

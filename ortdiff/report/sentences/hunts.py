@@ -1,8 +1,9 @@
 """Sentences for what a hunt tried, and for what its findings need."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from ortdiff.hunts import Appears, Chosen, Hunt, Need, Needs
+from ortdiff.hunts import NEAR_COPY, Appears, Chosen, Hunt, Need, Needs
 from ortdiff.text import counted, listed
 
 _NEIGHBOURS = {"before": "{} before it", "after": "{} after it"}
@@ -59,11 +60,13 @@ def _need(need: Need) -> str:
     values = _joined([_value(value) for value in need.values], "or")
     if place := _NEIGHBOURS.get(need.name.partition("[")[0]):
         return place.format(values)
-    if need.name.startswith("twin's "):
-        return f"a twin that has {_need(Need(need.name.removeprefix('twin' + chr(39) + 's '), need.values))}"
+    if need.name.startswith(NEAR_COPY):
+        return f"a near-copy that has {_need(replace(need, name=need.name.removeprefix(NEAR_COPY)))}"
     if need.name == "values":
         return f"values that are {values}"
-    return need.name if need.values[0] is True else f"{need.name}={values}"
+    if isinstance(need.values[0], bool):
+        return need.name if need.values[0] else f"no {need.name}"
+    return f"{need.name}={values}"
 
 
 def _value(value: Chosen) -> str:
