@@ -116,7 +116,7 @@ def _files(found: Reproduction, finding: Finding, target: Target) -> dict[str, b
         piece=piece,
         target=target,
         case=case,
-        system=f"{platform.system()} {platform.release()}, {platform.machine()}",
+        system=case.get("system") or f"{platform.system()} {platform.release()}, {platform.machine()}",
         reference=onnxruntime.__version__,
     )
     return files
