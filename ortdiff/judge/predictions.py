@@ -5,10 +5,12 @@ Each prediction is made only where the result would really change on these input
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from ortdiff.errors import CannotRun
 from ortdiff.evidence import Beyond, Elements, Loss, LossySum, Overflow, Unfit
 from ortdiff.judge import ops
 from ortdiff.judge.freedom import out_of_range
@@ -217,7 +219,9 @@ def _wide_integers(sight: Sight) -> Charge | None:
     changed = result != low_word(result)
     cut = [low_word(value) if any(value is each for each in data) else value for value in sight.inputs]
     if node.op not in ("Div", "Mod") or cut[1].all():
-        changed = changed | (differences(low_word(sight.cpu.evaluate(node, cut)[0]), result) != 0)
+        with suppress(CannotRun):  # a size or a count, such as of boxes, is read on the host and in full
+            if (again := sight.cpu.evaluate(node, cut)[0]).shape == result.shape:
+                changed = changed | (differences(low_word(again), result) != 0)
     if not changed.any():
         return None
     evidence = Beyond(node.op, peak, limit)
