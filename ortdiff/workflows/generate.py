@@ -23,7 +23,8 @@ _HOW_TO_FIX = "`ortdiff fix` needs the step that went wrong: --save-inputs FOLDE
 
 
 def run_generation(job: Job, inputs: Inputs) -> Comparison:
-    decoders, encoder = (Decoder(job.model), Decoder(job.shipped_model)), Encoder.of(job)
+    steps = job.options.generate or 1
+    decoders, encoder = (Decoder(job.model, steps), Decoder(job.shipped_model, steps)), Encoder.of(job)
     if encoder:
         job = replace(job, input_sets=list(map(encoder.exact, job.input_sets, inputs.encoder_sets)))
     with checking(job) as (parts, targets):
