@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from ortdiff.workflows.bisect import bisect
     from ortdiff.workflows.fix import fix
     from ortdiff.workflows.hunt import hunt
+    from ortdiff.workflows.record import record
 
-__all__ = ["Matrix", "OrtdiffError", "Report", "assert_passes", "bisect", "compare", "fix", "hunt"]
+__all__ = ["Matrix", "OrtdiffError", "Report", "assert_passes", "bisect", "compare", "fix", "hunt", "record"]
 __version__ = "0.2.0"
 
 # ONNX Runtime would report each of our many sessions to its maker, and leave files for that in the temporary folder.
@@ -29,6 +30,7 @@ _HOMES = {
     "compare": "workflows.api",
     "fix": "workflows.fix",
     "hunt": "workflows.hunt",
+    "record": "workflows.record",
 }
 
 

@@ -250,6 +250,44 @@ class Diverged:
 
 
 @dataclass(frozen=True)
+class Received:
+    """What an application got: outputs that fail, with the first one's figures, or the runtime's error."""
+
+    outputs: tuple[str, ...] = ()
+    atol: float | None = None
+    share: float | None = None  # of the output's range
+    nonfinite: int = 0
+    form: WrongForm | None = None
+    is_right_here: bool = True  # the target's own outputs pass
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Slip:
+    """What turns the tensor that an application should have fed into the one that it did."""
+
+    axes: tuple[int, ...] = ()  # the order in which they lie in memory
+    shape: tuple[int, ...] = ()  # in that order
+    flip: str | None = None  # "vertical" or "horizontal"
+    channels: tuple[int, ...] = ()  # for each that was fed, which one it is
+    scale: tuple[float, ...] = ()  # one, or one for each channel
+    shift: tuple[float, ...] = ()  # after the scale
+    ends: tuple[int, int] = (0, 0)  # values added at the start and the end of a sequence; negative where left out
+    is_coarse: bool = False  # it holds only once a picture's fine detail is averaged away
+
+
+@dataclass(frozen=True)
+class WrongInput:
+    name: str
+    where: Where | None = None
+    got: str = ""  # the first element that differs
+    expected: str = ""
+    form: WrongForm | None = None
+    slip: Slip | None = None
+    source: str = ""  # the file or text that gives what was expected
+
+
+@dataclass(frozen=True)
 class OnCpu:
     ops: tuple[tuple[str, int], ...]
 
@@ -295,6 +333,8 @@ Evidence: TypeAlias = (
     | Elements
     | Spoiled
     | Diverged
+    | Received
+    | WrongInput
     | OnCpu
     | NotChecked
     | Drift

@@ -10,6 +10,7 @@ LAYERS = [
     "workflows",
     "report",
     "gate",
+    "recorder",
     "repair",
     "hunt",
     "verdict",

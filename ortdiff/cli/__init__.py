@@ -16,7 +16,7 @@ from ortdiff.targets.heap import keep_freed_memory
 from ortdiff.text import plain
 
 COULD_NOT_COMPARE = 2
-COMMANDS = ("bisect", "doctor", "fix", "hunt")  # each is the `command` of the module of that name
+COMMANDS = ("bisect", "doctor", "fix", "hunt", "record")  # each is the `command` of the module of that name
 
 
 def main() -> NoReturn:
@@ -26,7 +26,8 @@ def main() -> NoReturn:
             is_chosen = stream.isatty() or "PYTHONIOENCODING" in os.environ
             stream.reconfigure(encoding=None if is_chosen else "utf-8", errors="replace")
     keep_freed_memory()
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's threads would spin on the cores that ours need
+    if sys.argv[1:2] != ["record"]:  # whose program would inherit it
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's threads would spin on the cores that ours need
     gc.set_threshold(100_000)  # a large graph is many small objects, and none of them garbage
     status = run(sys.argv[1:])
     gc.freeze()  # nor is there anything to collect on the way out

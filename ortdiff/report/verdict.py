@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ortdiff.evidence import Spoiled
 from ortdiff.findings import DEFECTS, KINDS, Kind
@@ -20,6 +21,11 @@ NOUNS: dict[Kind, str] = {
     "amplifier": "amplifier",
     "reference": "CPU error",
     "hazard": "hazard",
+}
+_OF_APPLICATION = {
+    "output/recorded": "the application got wrong outputs",
+    "output/recorded-error": "the runtime stopped the application with an error",
+    "output/wrong-input": "the application fed a wrong input",
 }
 
 
@@ -63,6 +69,10 @@ def _why_it_fails(report: Report) -> str:
         is_hidden = is_hidden and all(finding.nodes and finding.kind in DEFECTS for finding in others)
         return _counts(others) + ", though the outputs are within tolerance on these inputs" * bool(is_hidden)
     seen = output.evidence
+    if told := _OF_APPLICATION.get(output.rule):
+        if len(failing) > 1:
+            return f"{_why_it_fails(replace(report, findings=[f for f in failing if f is not output]))}; {told}"
+        return f"no fault here, but {told}"
     if not isinstance(seen, Spoiled):
         symptom = "the model stops with an error" if output.rule == "output/no-outputs" else "the outputs are wrong"
         return f"{_counts(others)}; {symptom}" if others else symptom

@@ -6,6 +6,7 @@ from ortdiff import evidence as facts
 from ortdiff.evidence import Evidence
 from ortdiff.findings import Cause, Finding, Remark, Reproducer, SecondOpinion, Workaround
 from ortdiff.hunts import Appears, Needs
+from ortdiff.report.sentences.application import received, wrong_input
 from ortdiff.report.sentences.boundaries import beyond, flip, sample
 from ortdiff.report.sentences.faults import target_error, wrong_form, wrong_values
 from ortdiff.report.sentences.float16 import FLOAT16_END, UNFIT, loss, lossy_sum
@@ -131,6 +132,10 @@ def _describe(rule: str, seen: Evidence) -> str:
             return diverged(rule, seen)
         case facts.NotChecked():
             return f"only ortdiff's own kernels were run, and not those that users get\nto check them: {seen.cure}"
+        case facts.Received():
+            return received(seen)
+        case facts.WrongInput():
+            return wrong_input(seen)
         case facts.OnCpu():
             which = listed([op if count == 1 else f"{op} ×{count:,}" for op, count in seen.ops], limit=12)
             return f"ran on the CPU, so the target's kernels for these were not checked: {which}"
