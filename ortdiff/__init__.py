@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from ortdiff.workflows.bisect import bisect
     from ortdiff.workflows.fix import fix
     from ortdiff.workflows.hunt import hunt
+    from ortdiff.workflows.probe import probe
     from ortdiff.workflows.record import record
 
-__all__ = ["Matrix", "OrtdiffError", "Report", "assert_passes", "bisect", "compare", "fix", "hunt", "record"]
+__all__ = ["Matrix", "OrtdiffError", "Report", "assert_passes", "bisect", "compare", "fix", "hunt", "probe", "record"]
 __version__ = "0.2.0"
 
 # ONNX Runtime would report each of our many sessions to its maker, and leave files for that in the temporary folder.
@@ -30,6 +31,7 @@ _HOMES = {
     "compare": "workflows.api",
     "fix": "workflows.fix",
     "hunt": "workflows.hunt",
+    "probe": "workflows.probe",
     "record": "workflows.record",
 }
 

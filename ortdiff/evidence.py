@@ -238,6 +238,7 @@ class Spoiled:
     share: float | None = None  # of the error that goes when the nodes named are exact
     part: str = ""  # the index of the part that fails, if the output has several
     bypasses_waivers: bool = False  # it stays when the waived nodes give the reference's values
+    out_of_reach: bool = False  # the target is a device, on which no experiment could look for the cause
 
 
 @dataclass(frozen=True)

@@ -99,6 +99,7 @@ class Reproducer:
     runs: int = 1
     size: int = 0  # of its model and tensors, in bytes
     own_values: tuple[str, ...] = ()  # the inputs and weights that are not random
+    was_rerun: bool = True  # not where the target is a device that is out of reach
 
 
 Remark: TypeAlias = Cause | SecondOpinion | Workaround | Reproducer | Needs | Appears

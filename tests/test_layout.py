@@ -13,6 +13,7 @@ LAYERS = [
     "recorder",
     "repair",
     "hunt",
+    "devices",
     "verdict",
     "search",
     "lab",

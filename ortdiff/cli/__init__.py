@@ -16,7 +16,7 @@ from ortdiff.targets.heap import keep_freed_memory
 from ortdiff.text import plain
 
 COULD_NOT_COMPARE = 2
-COMMANDS = ("bisect", "doctor", "fix", "hunt", "record")  # each is the `command` of the module of that name
+COMMANDS = ("bisect", "doctor", "fix", "hunt", "probe", "record")  # each is the `command` of its module
 
 
 def main() -> NoReturn:

@@ -70,7 +70,8 @@ def remark(said: Remark) -> str:
         f"{-(-said.size // 1000):,} kB",
     ]
     values = f"it holds your values of {listed(said.own_values, 2)}" if said.own_values else "its values are random"
-    return f"reproducer: {said.folder} ({', '.join(parts)}, seen to fail again); {values}"
+    parts.append("seen to fail again" if said.was_rerun else "not yet run on the device")
+    return f"reproducer: {said.folder} ({', '.join(parts)}); {values}"
 
 
 def _describe(rule: str, seen: Evidence) -> str:
