@@ -22,6 +22,7 @@ Action: TypeAlias = Literal[
     "reduce-range",
     "stages",  # a wide Split or Concat
     "two-pass",  # subtract the mean before a norm
+    "safe-angle",  # an atan2 that is spelled as an Atan of a Div
     "avoid-kernel",
     "loadable",  # what makes a runtime refuse the file
     "margin",

@@ -28,6 +28,7 @@ _ELEMENTS = {
     "fault/mispaired": "its values do not belong to its indices in {}",
     "reference/order": "the same elements in another order, which sorted=0 allows: {}",
     "reference/resize": "{}: the target reads the sample that exact arithmetic gives, and the CPU does not",
+    "hazard/empty-angle": "{}: both operands of this atan2 are zero, or mere rounding noise, and 0/0 is NaN",
     "hazard/cast-range": "{}, do not fit the integer type; ONNX leaves the result open, and x86, ARM and GPUs differ",
 }
 
