@@ -239,6 +239,8 @@ class Spoiled:
     part: str = ""  # the index of the part that fails, if the output has several
     bypasses_waivers: bool = False  # it stays when the waived nodes give the reference's values
     out_of_reach: bool = False  # the target is a device, on which no experiment could look for the cause
+    # It lies within its floor, which does not count: a node on the way is wrong, or a narrow type spoils it alone.
+    floor_barred_by: Literal["finding", "loss"] | None = None
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,8 @@ def _why_it_fails(report: Report) -> str:
     real = max(1, len(seen.outputs) - seen.caches)
     subject = f"the output {plain(seen.outputs[0])}" if real == 1 else counted(real, "output")
     causes = [finding for finding in others if finding.kind in seen.follows_from]
+    if not causes and others and seen.floor_barred_by == "finding":
+        return f"{_counts(others)}; the model is so unstable that its outputs cannot show what that costs"
     if not causes:
         text = f"{subject} {'is' if real == 1 else 'are'} wrong"
     elif all(finding.kind == "precision" for finding in causes):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ortdiff.evidence import TargetError, Unstable
 from ortdiff.findings import CAUSES, DEFECTS, Finding, Harmless
@@ -140,10 +140,17 @@ def _spoiled(
         follows_from=tuple(dict.fromkeys(case.finding.kind for case in follows_from)),
         share=share,
         bypasses_waivers=facts.bypasses_waivers,
+        floor_barred_by=_floor_barred_by(assessment.failing, facts),
     )
     rule = "output/requirement" if evidence.miss else "output/beyond-tolerance"
     size = min(max(map(severity, reports)), LARGEST_SIZE)
     return Case(Finding(rule, names_of(nodes), evidence, None, reports[0].name, size), nodes, ())
+
+
+def _floor_barred_by(failing: Sequence[str], facts: Facts) -> Literal["finding", "loss"] | None:
+    if not all(name in facts.floors and facts.floors[name].admits for name in failing):
+        return None
+    return "loss" if any(name in facts.spoiled_by_loss for name in failing) else "finding"
 
 
 def _nodes_of(cases: Sequence[Case]) -> tuple[Node, ...]:

@@ -13,7 +13,7 @@ from ortdiff.report.sentences.float16 import FLOAT16_END, UNFIT, loss, lossy_sum
 from ortdiff.report.sentences.hunts import appears, needs
 from ortdiff.report.sentences.outputs import diverged, gain, spoiled
 from ortdiff.report.sentences.remarks import second_opinion, workaround
-from ortdiff.report.sentences.values import how_many, share_of
+from ortdiff.report.sentences.values import how_many, noise_alone, share_of
 from ortdiff.report.sentences.variants import changed, quantised
 from ortdiff.text import counted, figure, listed, percent
 
@@ -123,7 +123,7 @@ def _describe(rule: str, seen: Evidence) -> str:
             return (
                 f"the model is unstable from here: {seen.outputs[0]} is "
                 f"{percent(seen.error)} off on the target, "
-                f"but rounding noise alone moves it by {percent(seen.floor)} on the CPU too, "
+                f"but on the CPU too {noise_alone(seen.floor)}, "
                 "so the target is as right as a CPU"
             )
         case facts.Elements():

@@ -1,6 +1,7 @@
 """Numbers and positions, as the sentences quote them."""
 
 from ortdiff.evidence import Number, Where
+from ortdiff.text import percent
 
 
 def number(value: "Number | None") -> str:
@@ -15,3 +16,8 @@ def share_of(where: Where) -> str:
 
 def how_many(where: Where) -> str:
     return share_of(where) + f", first at {list(where.first)}" * (where.total > 1)
+
+
+def noise_alone(floor: float) -> str:
+    """Beyond the output's own size the figure says nothing: it is as large as the loudest burst of one draw."""
+    return "rounding noise alone " + ("changes it altogether" if floor >= 1 else f"moves it by {percent(floor)}")
