@@ -241,6 +241,7 @@ class Spoiled:
     out_of_reach: bool = False  # the target is a device, on which no experiment could look for the cause
     # It lies within its floor, which does not count: a node on the way is wrong, or a narrow type spoils it alone.
     floor_barred_by: Literal["finding", "loss"] | None = None
+    is_of_the_file: bool = False  # the second model fails on any CPU too, with most of this error
 
 
 @dataclass(frozen=True)

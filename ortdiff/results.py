@@ -68,6 +68,7 @@ class OutputReport(TensorReport):
     measures: Measures = field(default_factory=Measures)  # of an output with parts, each is the worst part's
     distance: float | None = None  # the relative error in the L2 norm; None for a stray NaN or another shape
     floor: float | None = None  # the same, of the reference under float32 rounding noise, where that was measured
+    conversion: float | None = None  # the same, of the second model on any CPU: the part that is not the target's
     is_cache: bool = False
     holds: Holds = "values"
     parts: list[PartReport] = field(default_factory=list)

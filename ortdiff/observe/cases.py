@@ -11,6 +11,7 @@ from ortdiff.model.graph import Array, Node, Value
 
 # These have one cause whatever the op.
 _ANY_OP = {"hazard/binding-size", "hazard/float16-unfit", "hazard/int64", "hazard/overflow", "precision/overflow"}
+_ANY_OP |= {f"{kind}/{name}" for kind in ("hazard", "precision") for name in ("clipped", "saturation")}
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ortdiff.evidence import Spoiled
+from ortdiff.evidence import Quantised, Saturation, Spoiled
 from ortdiff.findings import DEFECTS, KINDS, Kind
 from ortdiff.report.data import FindingReport, Report
 from ortdiff.results import TargetReport
@@ -81,10 +81,12 @@ def _why_it_fails(report: Report) -> str:
     causes = [finding for finding in others if finding.kind in seen.follows_from]
     if not causes and others and seen.floor_barred_by == "finding":
         return f"{_counts(others)}; the model is so unstable that its outputs cannot show what that costs"
-    if not causes:
+    if seen.is_of_the_file and all(finding.kind == "precision" for finding in causes):
+        text = f"the conversion makes {subject} wrong, on any CPU too"
+    elif not causes:
         text = f"{subject} {'is' if real == 1 else 'are'} wrong"
     elif all(finding.kind == "precision" for finding in causes):
-        text = f"float16 makes {subject} wrong"
+        text = f"{'quantisation' if all(map(_is_quantised, causes)) else 'float16'} makes {subject} wrong"
     else:
         text = f"{_counts(causes)} make{'s' * (len(causes) == 1)} {subject} wrong"
     also = _counts([finding for finding in others if finding not in causes])
@@ -109,4 +111,10 @@ def _counts(findings: Sequence[FindingReport]) -> str:
         counts[finding.kind] += len(finding.nodes) if finding.kind in ("unchecked", "drift") else 1
         if isinstance(spoiled := finding.evidence, Spoiled):  # the cache tensors count as one
             counts[finding.kind] += len(spoiled.outputs) - spoiled.caches - (not spoiled.caches)
-    return ", ".join(counted(counts[kind], NOUNS[kind]) for kind in KINDS if counts[kind])
+    losses = [finding for finding in findings if finding.kind == "precision"]
+    nouns = {**NOUNS, "precision": "quantisation problem"} if all(map(_is_quantised, losses)) else NOUNS
+    return ", ".join(counted(counts[kind], nouns[kind]) for kind in KINDS if counts[kind])
+
+
+def _is_quantised(finding: FindingReport) -> bool:
+    return isinstance(finding.evidence, Quantised | Saturation)

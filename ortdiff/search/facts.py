@@ -51,6 +51,7 @@ class Facts:
     is_runtime: bool = False  # the target optimises, so what ships is not what was compared node by node
     is_close: bool = False  # the shipped outputs are well within tolerance
     has_second_model: bool = False
+    converted: Assessment | None = None  # that model's outputs on the reference
     measured: Mapping[Case, Measured] = field(default_factory=dict)
     localised: Sequence[Case] = ()  # defects and amplifiers that show only as shipped
     rounding: Sequence[Case] = ()  # costly float16 nodes that no rule of the judge names

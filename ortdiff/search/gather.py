@@ -12,6 +12,7 @@ from ortdiff.lab.lab import Lab
 from ortdiff.observe.cases import Case
 from ortdiff.observe.run import Run
 from ortdiff.search.budget import costly_rounding, rounding_case, search_budget
+from ortdiff.search.conversion import on_any_cpu
 from ortdiff.search.discarding import is_discarded
 from ortdiff.search.drift import is_coarse, origins
 from ortdiff.search.effects import Effects
@@ -60,7 +61,7 @@ class _Gathering:
             self._measure(hidden)
 
         facts = Facts(shipped, is_runtime, is_close, run.counterparts is not None, localised=hidden)
-        facts = replace(facts, wants_budget=run.ledger.requests.budget)
+        facts = replace(facts, wants_budget=run.ledger.requests.budget, converted=on_any_cpu(run, shipped))
         if shipped.assessment and not shipped.passes and not self._is_explained:
             facts = self._with_floors(facts)
         facts = self._with_budget(facts, recall)

@@ -33,7 +33,7 @@ def weigh(charges: Sequence[Case], facts: Facts) -> Weighed:
 
     assessment, unstable = facts.shipped.assessment, _within_floor(harmful, facts)
     if assessment:
-        assessment = _with_floors(assessment, facts, unstable)
+        assessment = _with_conversion(_with_floors(assessment, facts, unstable), facts.converted)
         cases += [_unstable(assessment, unstable, facts)] if unstable else []
     if assessment and not assessment.failing:
         return Weighed(cases, assessment, _budget(effects, facts) if facts.wants_budget else None)
@@ -53,6 +53,8 @@ def _excuse(case: Case, facts: Facts) -> Harmless | None:
     kind, measured = case.finding.kind, facts.of(case)
     if measured.is_discarded:
         return "discarded"
+    if getattr(case.finding.evidence, "is_output", False):  # no measure of the whole output sees a part that is erased
+        return None
     if kind == "precision" and (facts.shipped.passes or measured.alone == 0):
         return "tolerated"
     is_fused_away = facts.is_runtime and (measured.alone or 0.0) > FAR_LARGER * facts.shipped.error()
@@ -94,6 +96,18 @@ def _with_floors(assessment: Assessment, facts: Facts, unstable: Sequence[str]) 
     return replace(assessment, outputs=outputs)
 
 
+def _with_conversion(assessment: Assessment, converted: Assessment | None) -> Assessment:
+    outputs = dict(assessment.outputs)
+    for name, alone in converted.outputs.items() if converted else ():
+        outputs[name] = replace(outputs[name], report=replace(outputs[name].report, conversion=alone.report.distance))
+    return replace(assessment, outputs=outputs)
+
+
+def _is_of_the_file(assessment: Assessment, converted: Assessment | None) -> bool:
+    names = assessment.telling
+    return bool(converted and converted.failing and converted.error(names) >= MOST * assessment.error(names))
+
+
 def _unstable(assessment: Assessment, names: Sequence[str], facts: Facts) -> Case:
     reports = [assessment.outputs[name].report for name in names]
     evidence = Unstable(tuple(report.name for report in reports), reports[0].distance or 1.0, reports[0].floor or 1.0)
@@ -123,6 +137,7 @@ def _spoiled(
     on_the_way = [c for c in causes if any(name in origin.upstream for origin in origins for name in c.finding.nodes)]
     share: float | None = max(filter(None, [facts.joint_share, *causes.values()]), default=0.0)
     follows_from: Sequence[Case] = ()
+    is_of_the_file = _is_of_the_file(assessment, facts.converted)
     if causes and share and share >= MOST:
         follows_from = on_the_way or list(causes)
         nodes = _nodes_of(follows_from)
@@ -130,8 +145,8 @@ def _spoiled(
         nodes, share = _nodes_of(on_the_way), None
     elif budget and not origins[0].is_amplified:
         nodes, share = budget[0].nodes, budget[0].share
-    else:
-        nodes, share = tuple(origins[0].growth), None
+    else:  # a node that only magnifies what the conversion lost is not to blame
+        nodes, share = () if is_of_the_file else tuple(origins[0].growth), None
     assert failing[0].spoiled
     evidence = replace(
         failing[0].spoiled,
@@ -141,6 +156,7 @@ def _spoiled(
         share=share,
         bypasses_waivers=facts.bypasses_waivers,
         floor_barred_by=_floor_barred_by(assessment.failing, facts),
+        is_of_the_file=is_of_the_file,
     )
     rule = "output/requirement" if evidence.miss else "output/beyond-tolerance"
     size = min(max(map(severity, reports)), LARGEST_SIZE)

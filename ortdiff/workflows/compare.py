@@ -9,7 +9,7 @@ import numpy as np
 
 from ortdiff.errors import OrtdiffError
 from ortdiff.evidence import NotChecked
-from ortdiff.findings import CAUSES, DEFECTS, Finding, Remark
+from ortdiff.findings import CAUSES, DEFECTS, OF_THE_FILE, Finding, Remark
 from ortdiff.gate.options import Options
 from ortdiff.lab.early import EarlyShipping, observed_lab
 from ortdiff.lab.lab import Lab
@@ -149,6 +149,7 @@ def _with_remedies(job: Job, cases: Sequence[Case], lab: Lab) -> list[Case]:
     """Second opinions, a workaround and reproducers, as remarks."""
     causes = [case for case in cases if case.finding.kind in CAUSES and not case.finding.harmless]
     defects = [case for case in cases if case.finding.kind in DEFECTS or case in causes]
+    defects = [case for case in defects if not case.finding.rule.startswith(OF_THE_FILE)]
     remarks: dict[Case, list[Remark]] = {case: [*case.finding.remarks] for case in cases}
     if lab.target.capabilities.is_runtime and not job.second:
         for case in defects:
