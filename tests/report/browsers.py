@@ -100,6 +100,11 @@ class Chromium(Page):
         self._page.reload()
         self.settle()
 
+    def leave_and_come_back(self):
+        self._page.goto("about:blank")
+        self._page.go_back()
+        self.settle()
+
     def _resize(self, width, height):
         self._page.set_viewport_size({"width": width, "height": height})
 
@@ -125,6 +130,16 @@ class Firefox(Page):
 
     def reload(self):
         self._ask("browsingContext.reload", context=self._tab, wait="complete")
+        self.settle()
+
+    def leave_and_come_back(self):
+        self._goto("about:blank")
+        self._ask("browsingContext.traverseHistory", context=self._tab, delta=-1)
+        deadline = time.monotonic() + PATIENCE
+        while self._ask("browsingContext.getTree", root=self._tab)["contexts"][0]["url"] == "about:blank":
+            assert time.monotonic() < deadline, "Firefox did not go back"
+            time.sleep(0.05)
+        self.value("document.readyState == 'complete' || new Promise(done => addEventListener('load', () => done()))")
         self.settle()
 
     def _ask(self, method, **params):
