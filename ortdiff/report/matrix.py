@@ -12,6 +12,7 @@ from ortdiff.results import FORMAT, OutputReport
 from ortdiff.text import counted, figure, percent, plain, prose
 
 TITLES = ("model", "target", "verdict", "error", "measures", "size", "on CPU", "main cause")
+_SHIP = "ship "
 
 
 @dataclass
@@ -68,6 +69,13 @@ class Matrix:
     def verdict(self) -> str:
         return "PASS" if self.passed else "FAIL" if self.failed else "ERROR"
 
+    @property
+    def headline(self) -> tuple[str, str]:
+        """A word, and what follows it. A recommendation is no failure, though other variants fail."""
+        answer = self.answer()
+        is_choice = len({run.against for run in self.runs}) > 1 and answer.startswith(_SHIP)
+        return ("SHIP", answer.removeprefix(_SHIP)) if is_choice else (self.verdict, answer)
+
     def __str__(self) -> str:
         """The terminal report, without colour."""
         from ortdiff.report import lines, matrix_screen
@@ -95,6 +103,8 @@ class Matrix:
         lines = [f"ONNX Runtime's kernels were not checked: {t.description}" for t in targets if not t.checked]
         lines += [f"{r.target}: {notice}" for r in reports if (notice := summary.simulation_notice(r))]
         lines += [f"The error is that of the worst output, against {r.model} on the CPU." for r in reports[:1]]
+        is_split = any(output.conversion is not None for report in reports for output in report.outputs)
+        lines += ["Its two parts are what the variant costs on any CPU, and what the target adds."] * is_split
         lines += [f"{target.name} is {target.description}." for target in targets if target.checked]
         lines += [note for report in reports[:1] for note in report.notes if all(note in r.notes for r in reports)]
         return [" ".join(prose(line)) for line in dict.fromkeys([*self.notes, *lines])]
@@ -130,8 +140,8 @@ class Matrix:
             missing = ", ".join(name for name in targets if name not in started)
             return plain(f"{best} is {which} on {where}; nothing could be compared on {missing}")
         failures = sum(not run.passed for run in self.runs)
-        tally = f"; {failures} of {len(self.runs)} runs did not pass" if failures else ""
-        return plain(f"ship {best}, {which} on {where}{tally}")
+        tally = f"; {failures} of {len(self.runs)} runs did not pass, so the check as a whole does not" if failures else ""
+        return plain(f"{_SHIP}{best}, {which} on {where}{tally}")
 
     def _variants(self) -> dict[str, list[int]]:
         variants: dict[str, list[int]] = {}
@@ -152,10 +162,9 @@ class Matrix:
         if isinstance(run, NotCompared):
             return Row(name, target, "ERROR", "-", "-", size, "-", " ".join(prose(run.error)), number)
         output = _worst_output(run)
-        error = "-" if not output else "NaN/inf" if output.nonfinite else percent(output.distance)
         on_cpu = f"{sum(node.ran_on == 'cpu' for node in run.nodes):,}"
         verdict: Literal["PASS", "FAIL"] = "PASS" if run.passed else "FAIL"
-        return Row(name, target, verdict, error, _measures(output), size, on_cpu, _main_cause(run), number)
+        return Row(name, target, verdict, _error(output), _measures(output), size, on_cpu, _main_cause(run), number)
 
 
 def _target(run: Report | NotCompared) -> str:
@@ -173,6 +182,16 @@ def _distance(output: OutputReport) -> float:
     if output.distance is None:
         return 0.0 if output.within_tolerance else math.inf
     return output.distance
+
+
+def _error(output: OutputReport | None) -> str:
+    """Of a variant: what it costs on any CPU, and what the target adds."""
+    if not output or output.nonfinite:
+        return "NaN/inf" if output else "-"
+    if output.conversion is None or output.distance is None:
+        return percent(output.distance)
+    own = min(output.conversion, output.distance)
+    return f"{percent(own)} + {percent(round(output.distance - own, 6))}"
 
 
 def _measures(output: OutputReport | None) -> str:

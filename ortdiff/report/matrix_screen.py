@@ -10,7 +10,7 @@ from ortdiff.report.lines import BOLD, DIM, GREEN, RED, YELLOW, Line, fitted, in
 from ortdiff.report.matrix import TITLES, Matrix, Row
 from ortdiff.report.names import cells, short_names
 
-STYLES = {"PASS": GREEN, "FAIL": RED, "ERROR": YELLOW}
+STYLES = {"SHIP": GREEN, "PASS": GREEN, "FAIL": RED, "ERROR": YELLOW}
 GAP = 2
 ROOM_FOR_NAMES = 40  # of the model and the target together
 VERDICT, MEASURES = TITLES.index("verdict"), TITLES.index("measures")
@@ -19,8 +19,9 @@ VERDICT, MEASURES = TITLES.index("verdict"), TITLES.index("measures")
 def render(matrix: Matrix, width: int, view: terminal.View | None = None) -> list[Line]:
     """With a view that asks for more, each run's own report follows."""
     view = view or terminal.View()
-    word = Segment(f"{matrix.verdict}  ", BOLD + STYLES[matrix.verdict])
-    head, remarks = paragraph(matrix.answer(), width, BOLD, lead=word), notes(matrix, width, view)
+    word, answer = matrix.headline
+    lead = Segment(f"{word}  ", BOLD + STYLES[word])
+    head, remarks = paragraph(answer, width, BOLD, lead=lead), notes(matrix, width, view)
     return joined([head, table(matrix.rows(), width), remarks, *own_reports(matrix, width, view)])
 
 

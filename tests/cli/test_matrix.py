@@ -15,7 +15,7 @@ from ortdiff.report.names import cells
 from ortdiff.targets import share_settings
 from ortdiff.targets.base import TargetSettings
 from ortdiff.targets.reference import Reference
-from ortdiff.workflows import compare as engine
+from ortdiff.lab import targets as engine
 from tests.models import model, node, normal
 from tests.reports import HOSTILE_NAMES, hostile_report
 from tests.runtimes import require
@@ -64,13 +64,13 @@ def test_runs_are_in_the_order_given_and_each_is_the_report_of_its_own_command(r
 @pytest.mark.parametrize(
     ("options", "answer"),
     [
-        ("", "ship same.onnx, the only variant that passes on every target"),
-        ("--require cosine>=0.99 --allow fault", "ship near.onnx, the smallest of the 2 that pass on every target"),
+        ("", "SHIP  same.onnx, the only variant that passes on every target"),
+        ("--require cosine>=0.99 --allow fault", "SHIP  near.onnx, the smallest of the 2 that pass on every target"),
     ],
 )
 def test_the_screen_ranks_by_error_and_recommends_the_smallest_that_passes(run, options, answer):
     out = run(f"model.onnx {BOTH} --against far.onnx --against same.onnx --against near.onnx {options}").out
-    assert answer in out.splitlines()[0]
+    assert out.startswith(answer)
     rows = [line.split()[0] for line in out.splitlines()[1:] if line.split(" ")[0].endswith(".onnx")]
     assert rows == ["same.onnx"] * 2 + ["near.onnx"] * 2 + ["far.onnx"] * 2
 
