@@ -6,20 +6,18 @@ from rich.segment import Segment
 
 from ortdiff.report import summary
 from ortdiff.report.lines import BOLD, CYAN, DIM, VERDICT_STYLES, Line, paragraph
-from ortdiff.results import NodeDetail, NodeReport, TensorRange
-from ortdiff.text import figure, plain, shape_text
+from ortdiff.results import NodeDetail, NodeReport, TensorRange, TensorReport, severity
+from ortdiff.text import percent, plain, shape_text
 
 LABEL_WIDTH = 13
 BAR_WIDTH = 24
 
 
-def render(node: NodeReport, width: int) -> list[Line]:
+def render(node: NodeReport, verdict: str, width: int) -> list[Line]:
     def row(label: str, text: str) -> list[Line]:
         return paragraph(plain(text), width, lead=_label(label))
 
-    lines = paragraph(
-        plain(node.name), width, BOLD, lead=Segment(f"{node.verdict:<{LABEL_WIDTH}}", VERDICT_STYLES[node.verdict])
-    )
+    lines = paragraph(plain(node.name), width, BOLD, lead=Segment(f"{verdict:<{LABEL_WIDTH}}", VERDICT_STYLES[verdict]))
     for label, text in facts(node):
         lines += row(label, text)
     if node.detail:
@@ -48,11 +46,23 @@ def facts(node: NodeReport) -> list[tuple[str, str]]:
     rows += [(label, _span(span)) for label, span in sides.items() if span]
     for tensor in node.outputs:
         if tensor.name == detail.tensor:
-            rows.append(("figures", summary.figures_text(tensor)))
-    if detail.local_error is not None:
-        rows.append(("error", f"{figure(detail.local_error)} made here, {figure(detail.inherited_error)} inherited"))
+            rows += [("figures", summary.figures_text(tensor)), ("error", _error(tensor, detail))]
     rows.append(("where", f"{detail.where} ({detail.basis} error)" if detail.worst else detail.where))
     return rows
+
+
+def share(error: float) -> str:
+    """An error as a share of its tensor's range, in eight characters."""
+    return "NaN/inf" if error == math.inf else ">9,999%" if error >= 99.995 else percent(error)
+
+
+def _error(tensor: TensorReport, detail: NodeDetail) -> str:
+    text = share(severity(tensor)) + " of its range" * (severity(tensor) < math.inf)
+    if tensor.local_error is not None:
+        text += f"; {share(tensor.local_error)} made here"
+    if detail.inherited_error is not None and tensor.error and tensor.atol:
+        text += f", {share(detail.inherited_error * tensor.error / tensor.atol)} inherited"
+    return text
 
 
 def _type(dtype: str, shape: list[int] | None) -> str:

@@ -1,8 +1,6 @@
 """The terms of a report, explained for the place where they appear."""
 
-from ortdiff.findings import Verdict
-
-VERDICTS: dict[Verdict, str] = {
+VERDICTS = {  # the gravest first
     "fault": "The target computes this node wrongly from its own inputs: rounding cannot explain the result.",
     "boundary": "A value that belongs exactly on a step, as 300 does for Floor, came out a hair off and crossed it.",
     "precision": "The kernel is right, but float16 is too small or too coarse for these values.",
@@ -13,7 +11,8 @@ VERDICTS: dict[Verdict, str] = {
     "reference": "Here the CPU is the side that is off.",
     "hazard": "Whatever this machine does, a user's GPU may get this wrong and still conform to WebGPU.",
     "inconclusive": "The node is so sensitive to rounding that a small fault could hide in it.",
-    "inherited": "Beyond tolerance only because its inputs were.",
+    "costly": "No fault was found here, but the error budget traces a share of the outputs' error to this node.",
+    "inherited": "Beyond tolerance, and not to blame: the error comes from its inputs, or is ordinary rounding.",
     "ok": "Nothing was found.",
 }
 
@@ -32,7 +31,7 @@ COLUMNS = {
     "avg": "The mean difference.",
     "median": "The median difference.",
     "error": "atol as a share of the tensor's range, which is its largest magnitude.",
-    "local": "The same for the error that this node made itself, from the inputs that the target gave it.",
+    "local": "The same share for the error that this node made itself, from the inputs that the target gave it.",
     "ran on": "The target; the CPU, where the target has no kernel; or the host, for shapes and constants.",
 }
 

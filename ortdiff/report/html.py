@@ -2,7 +2,7 @@
 
 import jinja2
 
-from ortdiff.report import fix, generation, glossary, matrix, page_data, snippets, summary
+from ortdiff.report import fix, generation, glossary, matrix, page_data, reasons, snippets, summary
 from ortdiff.report.bisection import Bisection
 from ortdiff.report.data import Report
 from ortdiff.report.matrix import Matrix
@@ -25,6 +25,7 @@ def render(report: Report | Matrix) -> str:
     environment.tests["bisected"] = lambda runs: isinstance(runs, Bisection)
     environment.globals.update(
         summary=summary,
+        reasons=reasons,
         fix=fix,
         generation=generation,
         glossary=glossary,

@@ -6,7 +6,7 @@ A matrix has a suite for each run.
 from pathlib import PurePath
 from xml.etree import ElementTree as xml
 
-from ortdiff.report import generation, summary
+from ortdiff.report import generation, reasons, summary
 from ortdiff.report.data import Report
 from ortdiff.report.matrix import Matrix, NotCompared
 from ortdiff.text import plain, prose
@@ -46,8 +46,8 @@ def _suite(report: Report | NotCompared, name: str) -> xml.Element:
             xml.SubElement(test, "skipped", message=plain(finding.excused or lines[0]))
         xml.SubElement(test, "system-out").text = "\n".join(lines)
     for tensor in report.outputs:
-        if tensor.within_tolerance:
-            text = "; ".join(filter(None, [summary.figures_text(tensor), summary.measures_text(tensor)]))
+        if (why := reasons.why_output_passes(tensor, report)) or tensor.within_tolerance:
+            text = plain("; ".join(filter(None, [summary.figures_text(tensor), summary.measures_text(tensor), why])))
             xml.SubElement(case(f"output: {plain(tensor.name)}"), "system-out").text = text
     generated = generation.lines(report.generation) if report.generation else []
     if report.generation and not report.generation.is_wrong:  # else its findings are the cases

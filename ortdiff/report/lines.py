@@ -20,7 +20,7 @@ RED, GREEN, YELLOW, CYAN = (Style(color=color) for color in ("red", "green", "ye
 MAGENTA = Style(color="magenta")
 VERDICT_STYLES = {
     **dict.fromkeys(("fault", "boundary", "precision", "output"), RED),
-    **dict.fromkeys(("unchecked", "drift", "amplifier", "inconclusive"), YELLOW),
+    **dict.fromkeys(("unchecked", "drift", "amplifier", "inconclusive", "costly"), YELLOW),
     "hazard": MAGENTA,
     "reference": CYAN,
     "inherited": DIM,

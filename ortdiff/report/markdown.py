@@ -6,10 +6,10 @@ Text that may come from the model goes in code spans or blocks, where no link, m
 import re
 from collections.abc import Iterable
 
-from ortdiff.report import generation, summary
+from ortdiff.report import generation, reasons, summary
 from ortdiff.report.data import FindingReport, Report
 from ortdiff.report.matrix import TITLES, Matrix, Row
-from ortdiff.results import TensorReport
+from ortdiff.results import OutputReport, TensorReport
 from ortdiff.text import counted, plain, shape_text
 
 MAX_FINDINGS, MAX_ROWS, MAX_NOTES = 12, 10, 20
@@ -27,6 +27,8 @@ def render(report: Report | Matrix) -> str:
         f"**{re.sub(r'([][`*_<>@&])', _escaped, summary.verdict_text(report))}**",
         f"{_code(model)} · {placement} · {_code(runtimes)}",
     ]
+    if cure := reasons.cure(report):
+        blocks.insert(2, _code(cure, MAX_LINE * 2))
     if notice := summary.simulation_notice(report):
         blocks.append(f"> {notice}")
 
@@ -38,22 +40,26 @@ def render(report: Report | Matrix) -> str:
     if report.generation:
         blocks.append(f"**generated**\n\n{_block(generation.lines(report.generation))}")
     if outputs := summary.ordered_outputs(report)[:MAX_ROWS]:
-        rows = [
-            [_cell(t.name), *_figures(t), summary.measures_text(t), "yes" if t.within_tolerance else "**no**"]
-            for t in outputs
-        ]
+        rows = [_output_row(output, report) for output in outputs]
         blocks.append(_table(("output", *FIGURE_TITLES, "measures", "within tolerance"), rows))
     if budget := summary.budget_rows(report)[:MAX_ROWS]:
         rows = [[share, _cell(ops), _cell(nodes)] for share, ops, nodes in budget]
         blocks.append(_table(("share of the outputs' error", "op", "nodes"), rows))
     if nodes := summary.notable_nodes(report)[:MAX_ROWS]:
-        rows = [[_cell(n.name), _cell(n.op), *_figures(summary.worst_output(n)), n.verdict] for n in nodes]
+        label = reasons.labeller(report)
+        rows = [[_cell(n.name), _cell(n.op), *_figures(summary.worst_output(n)), label(n)] for n in nodes]
         blocks.append(_table(("node", "op", *FIGURE_TITLES, "verdict"), rows))
     if notes := summary.notes(report):
         blocks.append("\n".join(f"- {_code(note, MAX_LINE)}" for note in notes[:MAX_NOTES]))
     if report.command:
         blocks.append(f"To repair it: {_code(report.command, MAX_LINE * MAX_LINES)}")
     return "\n\n".join(blocks) + "\n"
+
+
+def _output_row(output: OutputReport, report: Report) -> list[str]:
+    why, measures = reasons.why_output_passes(output, report), summary.measures_text(output)
+    within = "yes" if output.within_tolerance else f"no, but {_cell(why)}" if why else "**no**"
+    return [_cell(output.name), *_figures(output), measures and _cell(measures, MAX_LINE), within]
 
 
 def _matrix(matrix: Matrix) -> str:

@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from ortdiff.findings import VERDICTS
 from ortdiff.observe.detail import HEAT_DECADES
-from ortdiff.report import drilldown, summary
+from ortdiff.report import drilldown, glossary, reasons, summary
 from ortdiff.report.data import Report
 from ortdiff.results import Generation, NodeReport, severity
 from ortdiff.text import figure, percent, plain, shape_text
@@ -16,18 +15,19 @@ ABSENT, BEYOND_MEASURE = -1, 1e308  # so that a missing figure sorts last, and a
 
 def of(report: Report) -> dict[str, Any]:
     positions = {node.name: position for position, node in enumerate(report.nodes)}
+    label = reasons.labeller(report)
 
     def places(names: Iterable[str]) -> list[int]:
         return [positions[name] for name in names if name in positions]
 
     return {
-        "verdicts": VERDICTS,
-        "nodes": [_node(node, places(node.parents)) for node in report.nodes],
+        "verdicts": list(glossary.VERDICTS),
+        "nodes": [_node(node, label(node), places(node.parents)) for node in report.nodes],
         "findings": [
             {"kind": finding.kind, "rule": finding.rule, "fails": finding.fails, "nodes": places(finding.nodes)}
             for finding in summary.ordered_findings(report)
         ],
-        "budget": [places(entry.nodes) for entry in report.budget or ()],
+        "budget": [{"nodes": places(entry.nodes), "share": percent(entry.share)} for entry in report.budget or ()],
         "steps": _steps(report.generation) if report.generation else [],
     }
 
@@ -38,7 +38,7 @@ def _size(value: float | None) -> float:
     return value and (float(f"{value:.6g}") if value < BEYOND_MEASURE else BEYOND_MEASURE)
 
 
-def _node(node: NodeReport, parents: list[int]) -> list[Any]:
+def _node(node: NodeReport, label: str, parents: list[int]) -> list[Any]:
     """A row without keys, to keep the page small. graph.js names its cells."""
     tensor = summary.worst_output(node)
     error = severity(tensor)
@@ -49,8 +49,8 @@ def _node(node: NodeReport, parents: list[int]) -> list[Any]:
         plain(node.op),
         shape_text(tensor.shape),
         node.ran_on,
-        node.verdict,
-        [*summary.figures(tensor), figure(error), figure(local)],
+        label,
+        [*summary.figures(tensor), drilldown.share(error), drilldown.share(local)],
         list(map(_size, (*figures, error, local))),
         parents,
         int(node.healed),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.segment import Segment
 
-from ortdiff.report import summary
+from ortdiff.report import reasons, summary
 from ortdiff.report.data import Report
 from ortdiff.report.lines import DIM, VERDICT_STYLES, Line, fitted
 from ortdiff.report.names import cells, short_names
@@ -25,13 +25,13 @@ def node_table(report: Report, nodes: Sequence[NodeReport], width: int, *, every
         else:
             rows.append((node, summary.worst_output(node), ""))
 
-    columns = {}
+    label, columns = reasons.labeller(report), {}
     if width >= OPS_FROM:
         has_long_names = any(len(node.name) > width // 5 for node in nodes)
         columns["op"] = _column("op", [plain(node.op) for node, _, _ in rows], width // (7 if has_long_names else 5))
     if width >= SHAPES_FROM:
         columns["shape"] = _column("shape", [shape_text(tensor.shape) for _, tensor, _ in rows], width // 7)
-    verdict_width = max(len(verdict) for verdict in ("verdict", *(node.verdict for node in nodes)))
+    verdict_width = max(len(verdict) for verdict in ("verdict", *map(label, nodes)))
     taken = sum(cells(column[0]) for column in columns.values()) + len(FIGURES) * (FIGURE_WIDTH + 1) + verdict_width
     room = width - taken - 2
     suffix_width = max((len(suffix) for _, _, suffix in rows), default=0)
@@ -41,7 +41,7 @@ def node_table(report: Report, nodes: Sequence[NodeReport], width: int, *, every
     texts = ["".join(parts) for parts in zip(names, *columns.values(), strict=True)]
     lines = [[Segment(f"{texts[0]}{_figures(FIGURES)}  verdict", DIM)]]
     for text, (node, tensor, _) in zip(texts[1:], rows, strict=True):
-        verdict = Segment(node.verdict, VERDICT_STYLES[node.verdict])
+        verdict = Segment(label(node), VERDICT_STYLES[label(node)])
         lines.append([Segment(f"{text}{_figures(summary.figures(tensor))}  "), verdict])
     return lines
 

@@ -9,14 +9,14 @@ from rich.segment import Segment
 from rich.style import Style
 
 from ortdiff.findings import CAUSES
-from ortdiff.report import drilldown, generation, summary
+from ortdiff.report import drilldown, generation, reasons, summary
 from ortdiff.report.data import FindingReport, Report
 from ortdiff.report.lines import BOLD, DIM, GREEN, RED, VERDICT_STYLES, YELLOW, Line, indent, paragraph
 from ortdiff.report.names import cells, short_names
 from ortdiff.report.table import node_table
-from ortdiff.report.verdict import UNSTABLE
+from ortdiff.report.verdict import NO_RUNTIME, UNSTABLE
 from ortdiff.results import severity
-from ortdiff.text import counted, figure, name_matches, plain, shape_text
+from ortdiff.text import counted, name_matches, plain, shape_text
 
 MAX_LINES = 50
 NOTE_LINES = 10
@@ -53,9 +53,10 @@ def render(report: Report, width: int, view: View | None = None) -> list[Line]:
         sections = screen.sections(table)
     else:
         sections = screen.sections()
+    label = reasons.labeller(report)
     for glob in view.node:
         matches = [node for node in report.nodes if name_matches(node.name, glob)]
-        sections += [drilldown.render(node, width) for node in matches]
+        sections += [drilldown.render(node, label(node), width) for node in matches]
         if not matches:
             sections.append(paragraph(f"No node that matches {glob} ran with these inputs.", width))
     return [line for section in sections if section for line in (*section, [])][:-1]
@@ -105,6 +106,8 @@ class _Screen:
         lines = self._text(summary.verdict_text(report), 5, BOLD, word)
         if notice := summary.simulation_notice(report):
             lines += self._text(notice, 2, YELLOW, indent(6))
+        if cure := reasons.cure(report):
+            lines += self._text(cure, 4, YELLOW, indent(6))
         model, runtimes, placement = summary.setup_parts(report)
         return lines + self._text(f"{model} · {placement}", 2, DIM, indent(6)) + self._text(runtimes, 2, DIM, indent(6))
 
@@ -112,6 +115,7 @@ class _Screen:
         findings = summary.ordered_findings(self._report)
         if self._complete:
             return [line for finding in findings for line in self._finding(finding)]
+        findings = [finding for finding in findings if finding.rule != NO_RUNTIME]  # the head has said it
         aside = [finding for finding in findings if _is_aside(finding, findings)]
         findings = [finding for finding in findings if not _is_aside(finding, findings)]
         blocks: list[list[Line]] = []
@@ -150,6 +154,8 @@ class _Screen:
         lines += self._text(finding.message, 1 if brief else 5, None, margin)
         if why := summary.why_it_passes(finding):
             lines += self._text(f"does not fail: {why}" if finding.excused else why, 1 if brief else 2, DIM, margin)
+        if why := reasons.why_it_fails(finding, self._report):
+            lines += self._text(why, 1 if brief else 2, RED, margin)
         if not brief:
             if finding.fix:
                 lines += self._text(f"fix: {finding.fix}", 3, GREEN, margin)
@@ -178,14 +184,16 @@ class _Screen:
         labels = short_names((tensor.name for tensor in outputs), self._width // 4)
         lines = []
         for number, tensor in enumerate(shown):
-            text = summary.figures_text(tensor)
+            text, why = summary.figures_text(tensor), reasons.why_output_passes(tensor, self._report)
             shape = f" ({shape_text(tensor.shape)})" if self._width >= 100 else ""
             lead = Segment(f"{'' if number else 'outputs':<{KIND_WIDTH}}", DIM)
             lines += self._text(
-                f"{labels[tensor.name]}{shape}: {text}", 1, None if tensor.within_tolerance else RED, lead
+                f"{labels[tensor.name]}{shape}: {text}", 1, None if tensor.within_tolerance or why else RED, lead
             )
             if tensor.atol and (measures := summary.measures_text(tensor)):
                 lines += self._text(measures, 2, None, indent(KIND_WIDTH + 2))
+            if why:
+                lines += self._text(why, 2, GREEN, indent(KIND_WIDTH + 2))
         if rest := outputs[len(shown) :]:
             more = counted(len(rest), "cache tensor") if all(t.is_cache for t in rest) else f"{len(rest):,} more"
             beyond = sum(not tensor.within_tolerance for tensor in rest)
@@ -213,7 +221,7 @@ class _Screen:
         errors = [severity(summary.worst_output(node)) for node in self._report.nodes if node.ran_on != "host"]
         if len(errors) < 2 or not any(errors):
             return []
-        peak = "NaN or a wrong shape" if max(errors) == math.inf else f"{figure(max(errors))} of the range"
+        peak = "NaN or a wrong shape" if max(errors) == math.inf else f"{drilldown.share(max(errors))} of the range"
         lead, tail = Segment("error along the graph ", DIM), Segment(f" up to {peak}", DIM)
         return [[lead, *_bars(errors, self._width - len(lead.text) - len(tail.text)), tail]]
 
@@ -229,10 +237,13 @@ class _Screen:
 
 def _is_aside(finding: FindingReport, findings: list[FindingReport]) -> bool:
     """It would only repeat another finding, or draw the eye from the cause of a failure."""
-    if finding.fails or finding.excused or finding.kind == "hazard" or finding.rule == UNSTABLE:
+    if finding.fails or finding.excused or finding.rule == UNSTABLE:
         return False
+    if finding.kind == "hazard":  # one that has come true
+        return any(other.fails and other.kind == "boundary" and other.nodes == finding.nodes for other in findings)
     return any(
-        (other.fails and other.kind in CAUSES) or (other.rule == UNSTABLE and finding.kind == "amplifier")
+        (other.fails and other.kind in CAUSES)
+        or (other.rule == UNSTABLE and finding.kind in ("amplifier", "reference"))
         for other in findings
     )
 

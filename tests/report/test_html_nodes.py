@@ -3,9 +3,11 @@
 import json
 
 import numpy as np
+import pytest
 
 from ortdiff.model.graph import Node
 from ortdiff.observe.detail import describe
+from ortdiff.results import BudgetEntry
 from tests.reports import finding, report, row
 
 NAMES, TITLE = ".nodes td.name", "#selected h2"
@@ -165,3 +167,91 @@ def test_fifty_thousand_nodes_make_few_elements(opened):
     page.click(".search")
     page.press("Control+a", "/")
     assert page.texts(".count") == ["50,000 of 50,000"] and page.value("document.querySelectorAll('*').length") < 2000
+
+
+def layers():
+    """The short role is the end of the long one, which a pattern must not take in."""
+    roles = ("output/dense/MatMul", "attention/output/dense/MatMul", "norm/Pow")
+    names = {role: [f"/encoder/layer.{n}/{role}" for n in range(12)] for role in roles}
+    nodes = [
+        row(name, name.rpartition("/")[2], "inherited", 0.1)
+        for group in zip(*names.values(), strict=True)
+        for name in group
+    ]
+    costly, _, norms = names.values()
+    for node in nodes[2::3]:
+        node.verdict = "precision"
+    budget = [BudgetEntry(tuple(costly), ("MatMul",), 0.45), BudgetEntry((*costly[:1], *norms[:1]), ("Pow",), 0.1)]
+    return report(nodes, [finding("precision", norms, rule="precision/overflow")], budget=budget), costly, norms
+
+
+def search(page, text):
+    page.each(".search", f"(e.value = {json.dumps(text)}, e.dispatchEvent(new Event('input', {{bubbles: true}})))")
+    return page.texts(NAMES)
+
+
+def test_a_node_of_the_budget_has_a_label_that_agrees_with_it(opened):
+    made, costly, _ = layers()
+    page = opened(made)
+    page.click(".entry summary")
+    assert {text.split(" · ")[1] for text in page.texts(".entry .chip small")} == {"costly"}
+    page.click(".entry .chip", 1)
+    assert page.texts("#selected .badge") == page.texts("[aria-selected=true] .badge") == ["costly"]
+    assert page.texts("#selected .share")[0].startswith("45% of the outputs' error goes when this node and the 11")
+    assert "inherited" not in page.texts("#selected")[0] and search(page, "costly") == costly
+
+
+def test_the_filter_and_the_order_hold_after_leaving_the_page_and_going_back(opened):
+    made, _, norms = layers()
+    page = opened(made)
+    page.click(".search")
+    page.press(*"layer.1")
+    page.each(".ops", "(e.value = 'Pow', e.dispatchEvent(new Event('input', {bubbles: true})))")
+    page.click(".nodes th.order")
+    page.click(NAMES)  # another entry of the history
+    for come_back in (page.leave_and_come_back, page.reload):
+        come_back()
+        assert page.each(".search, .ops", "e.value") == ["layer.1", "Pow"]
+        assert page.texts(NAMES) == [norms[11], norms[10], norms[1]] and page.texts(".count") == ["3 of 36"]
+
+
+def test_the_search_finds_what_the_page_prints_and_a_word_of_a_rule(opened):
+    made, costly, norms = layers()
+    page = opened(made)
+    [subject], [first, second] = page.texts(".finding .subject"), page.texts(".entry .names")
+    assert (subject, first) == (
+        "/encoder/layer.*/norm/Pow (12 nodes)",
+        "/encoder/layer.*/output/dense/MatMul (12 nodes)",
+    )
+    assert search(page, subject) == search(page, "overflow") == search(page, "precision/overflow") == norms
+    assert search(page, first) == search(page, "/encoder/layer.*/output/dense/MatMul") == costly
+    assert search(page, second) == [costly[0], norms[0]]
+    assert search(page, "*.3/*pow") == [norms[3]] and search(page, "*/(+") == []
+
+
+@pytest.mark.parametrize(("width", "has_panel"), [(390, False), (768, False), (1024, True), (1280, True), (1920, True)])
+def test_the_table_shows_names_and_figures_together(opened, width, has_panel):
+    made, costly, _ = layers()
+    made.nodes[0].outputs[0].local_error = 3.1e-6
+    page = opened(made, f"#node={costly[0]}" * has_panel, width=width)
+    [view] = page.boxes(".viewport")
+    cells = ".nodes tbody tr:first-child :is(.name, .labels, .number)"
+    assert all(view["left"] <= box["left"] and box["right"] <= view["right"] for box in page.boxes(cells))
+    assert not any(page.each(f"{cells}:not(.labels), .viewport", "e.scrollWidth > e.clientWidth"))
+    assert {costly[0], "costly", "10%", "0.00031%"} <= set(page.texts(cells))
+    page.each(".viewport", "e.scrollTop = 1e9")
+    page.settle()
+    [view], last = page.boxes(".viewport"), page.boxes(".nodes tbody tr")[-1]
+    assert page.texts(NAMES)[-1] == made.nodes[-1].name and abs(last["bottom"] - view["bottom"]) < 2
+
+
+def test_an_error_has_one_unit_in_chip_table_and_panel(opened):
+    reference = np.full((4, 4), 200, np.float32)
+    node = row("n", verdict="fault", atol=50.0, error=0.25, local_error=0.2)
+    node.detail = describe(Node(0, "", "Add", "", 17, (), ()), [], reference, reference + 10, reference + 50, "n_out")
+    page = opened(report([node, row("plain", atol=8.0, error=0.04)], [finding("fault", "n")]), "#node=n")
+    assert page.texts(".finding .chip small") == ["Add · fault · error 25%"]
+    assert page.texts(".nodes td.error") == ["25%", "4%"] and "1%" in page.texts(".depth text")
+    assert "error 25% of its range; 20% made here, 5% inherited" in page.texts("#selected .facts")[0]
+    page.click(NAMES, 1)
+    assert "error 4%" in page.texts("#selected .facts")[0]

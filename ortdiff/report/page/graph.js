@@ -1,10 +1,12 @@
 // One run's data, as nodes that know their neighbours and findings.
 
 const FIGURES = ["atol", "rtol", "avg", "median", "error", "local"];
+const CAUSES = ["fault", "boundary", "precision"];
 
 class GraphNode {
   children = [];
   findings = [];
+  groups = []; // of the budget
 
   constructor(row, order, prefix) {
     [this.name, this.op, this.shape, this.ranOn, this.verdict, this.texts, this.sizes, this.parents, this.healed, this.detail] = row;
@@ -26,7 +28,9 @@ class GraphNode {
 
   // Its verdict is only the gravest of its findings.
   get kinds() {
-    return this.findings.length ? [...new Set([this.verdict, ...this.findings.map((finding) => finding.kind)])] : [this.verdict];
+    if (!this.findings.length && !this.groups.length) return [this.verdict];
+    const isCause = CAUSES.includes(this.verdict);
+    return [...new Set([this.verdict, ...(this.groups.length && !isCause ? ["costly"] : []), ...this.findings.map((finding) => finding.kind)])];
   }
 }
 
@@ -47,5 +51,7 @@ function readGraph(article) {
     finding.focus = [...accused, ...finding.nodes].find((node) => node.detail?.heatMap) ?? accused[0] ?? finding.nodes[0];
     return finding;
   });
-  return { nodes, findings, budget: data.budget.map(at), steps: data.steps, verdicts: data.verdicts };
+  const budget = data.budget.map((group) => ({ ...group, nodes: at(group.nodes) }));
+  for (const group of budget) for (const node of group.nodes) node.groups.push(group);
+  return { nodes, findings, budget, steps: data.steps, verdicts: data.verdicts };
 }

@@ -7,6 +7,7 @@ function inspect(node, close) {
   return [
     titleOf(node.name, close, copyButton("Copy name", () => node.name)),
     caption(badge(node.verdict), " ", GLOSSARY.verdicts[node.verdict]),
+    ...(node.groups.length ? [block("In the error budget", ...node.groups.map(shareOf))] : []),
     ...(node.findings.length ? [block("Its findings", ...node.findings.map(mentionOf))] : []),
     ...(heatMap ? [heatMapOf(heatMap)] : []),
     factsOf(node),
@@ -24,6 +25,11 @@ function mentionOf(finding) {
   const sentences = [...finding.card.querySelectorAll(".said > p")].map((line) => line.cloneNode(true));
   const link = element("a", { href: finding.address }, finding.rule || "the finding");
   return element("div", { className: `mention ${finding.kind}` }, element("p", {}, badge(finding.kind), " ", link), ...sentences);
+}
+
+function shareOf({ nodes, share }) {
+  const others = nodes.length > 1 ? ` and the ${nodes.length > 2 ? `${grouped(nodes.length - 1)} others` : "other"} of its group are` : " is";
+  return element("p", { className: "share" }, `${share} of the outputs' error goes when this node${others} made exact.`);
 }
 
 function neighbours(title, nodes, otherwise) {

@@ -3,6 +3,7 @@
 const panel = document.getElementById("selected");
 const articles = [...document.querySelectorAll(".run")];
 const runs = new Map(); // those that have been shown; the others cost nothing
+const tables = history.state ?? []; // how each run's table is filtered and sorted
 let opener = null; // what gets the focus back when the panel closes
 
 function start(article) {
@@ -13,7 +14,7 @@ function start(article) {
     if (focus) card.querySelector(".more").append(nodeList(listed, 3));
   }
   for (const entry of article.querySelectorAll(".entry")) {
-    const nodes = graph.budget[entry.dataset.entry];
+    const { nodes } = graph.budget[entry.dataset.entry];
     if (nodes.length) entry.append(nodeList(nodes, 6));
   }
   for (const button of article.querySelectorAll(".code .copy")) copyOnClick(button, () => button.previousSibling.textContent);
@@ -22,7 +23,13 @@ function start(article) {
     drawDepth(depth, graph);
     if (steps) drawSteps(steps, graph.steps);
   }).observe(depth);
-  return { graph, table: new NodeTable(article, graph) };
+  return { graph, table: new NodeTable(article, graph, tables[articles.indexOf(article)], remember) };
+}
+
+// In the history's entry, where Back and a reload find it.
+function remember() {
+  for (const [article, run] of runs) tables[articles.indexOf(article)] = run.table.state;
+  history.replaceState(tables, "");
 }
 
 function showRun(number) {
@@ -75,6 +82,7 @@ function follow({ scrolls }) {
   const wanted = card ?? (scrolls && name === null && asked.has("run") ? article : null);
   wanted?.focus({ preventScroll: true });
   wanted?.scrollIntoView();
+  remember();
 }
 
 for (const row of document.querySelectorAll("#matrix tbody tr")) {

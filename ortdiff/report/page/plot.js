@@ -1,11 +1,11 @@
 // The plots of error along the graph and by generated token, on the same logarithmic axis.
 
-const MARGIN = { left: 58, right: 14, bottom: 44 };
+const MARGIN = { left: 62, right: 14, bottom: 44 };
 const LOWEST = -8, HIGHEST = 1; // decades
 const MARKER_ROOM = 16, TICK_ROOM = 110; // pixels
 
 // Draws the axes for `count` places, and returns where things go. There is no frame while the plot has no room.
-function frameOf(svg, top, count, { title, labelAt, levelAt }) {
+function frameOf(svg, top, count, { title, labelAt }) {
   const { width, height } = svg.getBoundingClientRect();
   const span = width - MARGIN.left - MARGIN.right;
   const floor = height - MARGIN.bottom;
@@ -18,7 +18,7 @@ function frameOf(svg, top, count, { title, labelAt, levelAt }) {
   };
   for (let decade = LOWEST; decade <= 0; decade += 2) {
     const y = yOf(10 ** decade);
-    const label = (decade === LOWEST ? "≤" : "") + levelAt(decade);
+    const label = `${decade === LOWEST ? "≤" : ""}${decade < -6 ? `1e${decade + 2}` : Number(`1e${decade + 2}`)}%`;
     svg.append(shape("line", { class: "grid", x1: MARGIN.left, x2: MARGIN.left + span, y1: y, y2: y }));
     svg.append(shape("text", { x: MARGIN.left - 6, y: y + 4, "text-anchor": "end" }, label));
   }
@@ -42,7 +42,6 @@ function drawDepth(svg, graph) {
   const frame = frameOf(svg, 36, nodes.length, {
     title: "nodes, in the order in which they ran",
     labelAt: (place) => `#${nodes[place].order}`,
-    levelAt: (decade) => (decade ? `1e${decade}` : "1"),
   });
   if (!frame) return;
   const { span, floor, yOf } = frame;
@@ -99,7 +98,6 @@ function drawSteps(svg, steps) {
   const frame = frameOf(svg, 10, steps.length, {
     title: "generated token",
     labelAt: (step) => step + 1,
-    levelAt: (decade) => `${decade < -4 ? `1e${decade + 2}` : 10 ** (decade + 2)}%`,
   });
   if (!frame) return;
   const width = Math.min((0.8 * frame.span) / steps.length, 36);

@@ -1,30 +1,33 @@
 // The table of nodes. Only the rows in view exist, so any number stays quick.
 
-const ROW_HEIGHT = 26;
 const ROWS_IN_VIEW = 18, SPARE_ROWS = 6;
+const CONTROLS = [[".search", "value"], [".ops", "value"], [".kinds", "value"], [".differing", "checked"]];
 
-const textColumn = (title, key, className = "") => ({
+const textColumn = (title, key) => ({
   title,
+  className: key,
   rank: (node) => node[key],
-  cell: (node) => element("td", { className, title: node[key] }, element("bdi", {}, node[key])),
+  cell: (node) => element("td", { className: key, title: node[key] }, element("bdi", {}, node[key])),
 });
 const figureColumn = (title) => ({
   title,
+  className: `number ${title}`,
   isFigure: true,
   rank: (node) => node.size(title),
-  cell: (node) => element("td", { className: "number" }, node.text[title]),
+  cell: (node) => element("td", { className: `number ${title}` }, node.text[title]),
 });
 
 class NodeTable {
   #drawn = new Map(); // the row that exists for a node
   #selected = null;
 
-  constructor(article, graph) {
+  // `kept` is an earlier `state`, and `onchange` is called whenever there is a new one.
+  constructor(article, graph, kept, onchange) {
     this.find = (selector) => article.querySelector(selector);
     this.nodes = graph.nodes;
     this.viewport = this.find(".viewport");
     this.body = this.find(".nodes tbody");
-    this.words = this.nodes.map((node) => `${node.name} ${node.op} ${node.kinds.join(" ")} ${node.ranOn}`.toLowerCase());
+    this.search = searchOf(this.nodes);
     this.#addColumns(graph.verdicts);
     this.ops = this.#offer(".ops", this.nodes.map((node) => node.op), (a, b) => a.localeCompare(b));
     this.#offer(".kinds", this.nodes.flatMap((node) => node.kinds), (a, b) => graph.verdicts.indexOf(a) - graph.verdicts.indexOf(b));
@@ -32,7 +35,20 @@ class NodeTable {
     this.viewport.onscroll = () => this.#draw();
     this.body.onkeydown = (event) => this.#move(event);
     this.body.addEventListener("focusin", () => this.#draw());
-    this.#sort(this.columns[0]);
+    for (const [selector, property] of CONTROLS) if (kept) this.find(selector)[property] = kept[selector];
+    this.#sort(this.columns[kept?.column ?? 0], kept?.direction);
+    this.onchange = onchange;
+    new ResizeObserver(() => this.#draw()).observe(this.viewport);
+  }
+
+  get state() {
+    const values = CONTROLS.map(([selector, property]) => [selector, this.find(selector)[property]]);
+    return { ...Object.fromEntries(values), column: this.columns.indexOf(this.column), direction: this.direction };
+  }
+
+  // It depends on the window's width.
+  get #rowHeight() {
+    return parseFloat(getComputedStyle(this.viewport).getPropertyValue("--row"));
   }
 
   select(node) {
@@ -44,17 +60,18 @@ class NodeTable {
 
   #addColumns(verdicts) {
     const gravest = (node) => Math.min(...node.kinds.map((kind) => verdicts.indexOf(kind)));
+    const labels = (node) => element("td", { className: "labels", title: node.kinds.join(", ") }, ...node.kinds.map(badge));
     this.columns = [
       textColumn("#", "order"),
-      textColumn("node", "name", "name"),
+      textColumn("node", "name"),
       textColumn("op", "op"),
-      { title: "verdict", rank: gravest, cell: (node) => element("td", { title: node.kinds.join(", ") }, ...node.kinds.map(badge)) },
+      { title: "verdict", className: "labels", rank: gravest, cell: labels },
       textColumn("shape", "shape"),
       ...FIGURES.map(figureColumn),
       textColumn("ran on", "ranOn"),
     ];
     for (const column of this.columns) {
-      const properties = { className: column.isFigure ? "number" : "", title: GLOSSARY.columns[column.title] ?? "" };
+      const properties = { className: column.className, title: GLOSSARY.columns[column.title] ?? "" };
       column.header = element("th", { ...properties, onclick: () => this.#sort(column) }, element("button", {}, column.title));
       this.find(".nodes thead tr").append(column.header);
     }
@@ -70,8 +87,8 @@ class NodeTable {
     return counts;
   }
 
-  #sort(column) {
-    this.direction = column === this.column ? -this.direction : column.isFigure ? -1 : 1;
+  #sort(column, direction = column === this.column ? -this.direction : column.isFigure ? -1 : 1) {
+    this.direction = direction;
     this.column = column;
     for (const other of this.columns) {
       other.header.ariaSort = other !== column ? null : this.direction > 0 ? "ascending" : "descending";
@@ -83,24 +100,24 @@ class NodeTable {
 
   #refresh() {
     const search = this.find(".search").value.trim().toLowerCase();
-    const terms = search.split(/\s+/);
+    const isFound = this.search(search);
     const [op, kind, differing] = [this.find(".ops").value, this.find(".kinds").value, this.find(".differing").checked];
-    const matches = (node, term) => this.words[node.order].includes(term) || node.findings.some(({ rule }) => rule === term);
     this.rows = this.sorted.filter(
       (node) =>
         (!op || node.op === op) &&
         (!kind || node.kinds.includes(kind)) &&
         (!differing || node.size("error") > 0 || node.verdict !== "ok") &&
-        terms.every((term) => matches(node, term)),
+        isFound(node),
     );
     this.#suggestOp(search);
     this.find(".count").textContent = `${grouped(this.rows.length)} of ${grouped(this.nodes.length)}`;
     this.find(".nodes").ariaRowCount = this.rows.length + 1;
-    this.body.style.height = `${Math.max(this.rows.length, 1) * ROW_HEIGHT}px`;
+    this.body.style.height = `calc(${Math.max(this.rows.length, 1)} * var(--row))`;
     this.body.replaceChildren();
     this.#drawn.clear();
     this.viewport.scrollTop = 0;
     this.#draw();
+    this.onchange?.();
   }
 
   // A search for "Conv" also finds ConvTranspose, and every node with "conv" in its name.
@@ -120,7 +137,7 @@ class NodeTable {
 
   // Rows stay as long as they are wanted. So do the focused one and those beside it, which Tab goes to.
   #draw() {
-    const first = Math.floor(this.viewport.scrollTop / ROW_HEIGHT) - SPARE_ROWS;
+    const first = Math.floor(this.viewport.scrollTop / this.#rowHeight) - SPARE_ROWS;
     const focused = this.body.contains(document.activeElement) ? document.activeElement.place : undefined;
     const inView = Array.from({ length: ROWS_IN_VIEW + 2 * SPARE_ROWS }, (_, offset) => first + offset);
     const places = [...new Set([...inView, focused - 1, focused, focused + 1])].filter((place) => this.rows[place]).sort((a, b) => a - b);
@@ -145,13 +162,13 @@ class NodeTable {
     const onclick = () => {
       if (getSelection().isCollapsed) location.hash = node.address;
     };
-    const properties = { place, tabIndex: 0, ariaRowIndex: place + 2, style: `top: ${place * ROW_HEIGHT}px`, onclick };
+    const properties = { place, tabIndex: 0, ariaRowIndex: place + 2, style: `top: calc(${place} * var(--row))`, onclick };
     return element("tr", properties, ...this.columns.map((column) => column.cell(node)));
   }
 
   #reveal(place) {
-    const top = place * ROW_HEIGHT;
-    const lowest = top + 2 * ROW_HEIGHT - this.viewport.clientHeight; // the titles take one row
+    const top = place * this.#rowHeight;
+    const lowest = top + 2 * this.#rowHeight - this.viewport.clientHeight; // the titles take one row
     this.viewport.scrollTop = Math.min(Math.max(this.viewport.scrollTop, lowest), top);
   }
 
