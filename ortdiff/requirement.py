@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-MEASURES = ("cosine", "top1", "kl", "spectral_db")
+MEASURES = ("cosine", "distance", "top1", "kl", "spectral_db")  # any other is a function of --measure
 HIGHER_IS_BETTER = ("cosine", "top1")
 
 

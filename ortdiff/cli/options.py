@@ -54,8 +54,9 @@ SECTIONS: Sections = {
         (
             "--require",
             "BOUND...",
-            "Hold the outputs to this instead: 'cosine>=0.999', top1, 'kl<=0.01' or spectral_db.",
+            "Hold the outputs to this instead: 'cosine>=0.999', distance, top1, kl, spectral_db or a --measure.",
         ),
+        ("--measure", "FILE.py...", "Your own measures: functions name(target, reference) of the outputs."),
         ("--fail-on", "KINDS...", "Also fail on these kinds of finding."),
         ("--allow", "KINDS...", "Do not fail on these."),
         ("--baseline", "FILE", "Fail only on what is new or clearly worse than in this JSON report."),

@@ -14,6 +14,7 @@ from ortdiff.gate.options import REPORTS, Options
 from ortdiff.gate.values import SINGULARS, convert
 from ortdiff.model.inputs.sources import split_source
 from ortdiff.targets import DEVICE
+from ortdiff.user_measures import load_measures
 
 ConfigSource: TypeAlias = str | os.PathLike[str] | Literal[False] | None  # None: search; False: read none
 
@@ -46,6 +47,7 @@ def resolve_runs(given: Mapping[str, Any], config: ConfigSource = None) -> list[
     except OrtdiffError as error:
         raise OrtdiffError(f"{path}: {error}") from None
     merged = _merged(stored, _checked(given))
+    merged["measure"] = load_measures(merged.get("measure", ()), merged.get("require", ()))
     pairs = itertools.product(merged.pop("against", [None]), merged.pop("target", [None]))
     return [Options(**merged, against=against, target=target, config=path) for against, target in pairs]
 
@@ -55,7 +57,7 @@ def _require_harmless(stored: Mapping[str, Any], path: Path) -> None:
     trust = f"which a configuration that was merely found may not; pass --config {path} if you trust it"
     releases = [target.partition("@")[2] for target in stored.get("target", ())]
     is_local = any(os.path.isabs(release) or os.path.isdir(release) for release in releases)
-    for key in ("kernels", "browser", *(["target"] if is_local else [])):
+    for key in ("kernels", "measure", "browser", *(["target"] if is_local else [])):
         if stored.get(key):
             raise OrtdiffError(f"{key} runs code, {trust}, give --{key} on the command line, or pass --no-config")
     for key in (*REPORTS, "repro", "save_inputs"):
@@ -138,7 +140,7 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         key: folder / value if isinstance(value, Path) and value != STANDARD_OUTPUT else value
         for key, value in values.items()
     }
-    for key in values.keys() & {"kernels", "image", "audio"}:
+    for key in values.keys() & {"kernels", "measure", "image", "audio"}:
         values[key] = tuple(folder / path for path in values[key])
     if "against" in values:
         sources = map(str, values["against"])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from ortdiff.findings import Kind
 from ortdiff.requirement import Requirement
 from ortdiff.text import name_matches
+from ortdiff.user_measures import UserMeasure
 
 if TYPE_CHECKING:
     from ortdiff.model.load import ModelSource
@@ -85,6 +86,7 @@ class Options:
     rtol: float | None = None
     tolerances: tuple[Tolerance, ...] = ()
     require: tuple[Requirement, ...] = ()
+    measure: tuple[UserMeasure, ...] = ()
     fail_on: tuple[Kind, ...] = ()
     allow: tuple[Kind, ...] = ()
     waivers: tuple[Waiver, ...] = ()

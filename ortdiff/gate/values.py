@@ -70,9 +70,9 @@ def _number(kind: type[int] | type[float], low: float = 0, high: float = math.in
             number = kind(str(value))
         except ValueError:
             number = math.nan
-        if not low <= number <= high or number == math.inf:
-            limits = f"of {low} or more" if high == math.inf else f"from {low} to {high}"
-            raise OrtdiffError(f"expected a {'whole ' if kind is int else ''}number {limits}, not {value!r}")
+        if not low <= number <= high or abs(number) == math.inf:
+            limits = f" from {low} to {high}" if high < math.inf else f" of {low} or more" * (low > -math.inf)
+            raise OrtdiffError(f"expected a {'whole ' if kind is int else ''}number{limits}, not {value!r}")
         return number
 
     return parse
@@ -181,11 +181,12 @@ def _requirement(value: Any, output: str = "*") -> Requirement:
     if not parts:
         hint = "" if re.search("[<>=]", value) else "; put it in quotes, or the shell takes > for a redirection"
         raise OrtdiffError(f"expected a bound such as 'cosine>=0.999' or 'logits:kl<=0.01', not {value!r}{hint}")
-    measure, at_least = _choice(MEASURES)(parts[2]), parts[3] in (">=", "≥")
+    measure, at_least, output = parts[2].lower(), parts[3] in (">=", "≥"), (parts[1] or output).strip()
+    if measure not in MEASURES:  # it is looked up once the files of --measure have been read
+        return Requirement(parts[2], at_least, _number(float, -math.inf)(parts[4]), output)
     if at_least != (measure in HIGHER_IS_BETTER):  # such a bound could not fail a worse model
         raise OrtdiffError(f"{value!r} is the wrong way round: write {measure}{'<=' if at_least else '>='}{parts[4]}")
-    bound = _number(float, 0, 1 if at_least else math.inf)(parts[4])
-    return Requirement(measure, at_least, bound, (parts[1] or output).strip())
+    return Requirement(measure, at_least, _number(float, 0, 1 if at_least else math.inf)(parts[4]), output)
 
 
 def _requirements(value: Any) -> tuple[Requirement, ...]:
@@ -215,6 +216,7 @@ OPTIONS: dict[str, Converter] = {
     "timeout": _number(float, 0.001),
     "tolerances": _several(_tolerance),
     "require": _requirements,
+    "measure": _several(lambda value: value if callable(value) else _path(value)),
     "waivers": _several(_waiver),
     "sort": _choice(SORT_KEYS),
 }

@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from ortdiff.evidence import Flip
-from ortdiff.judge import steps
+from ortdiff.judge import ops, steps
 from ortdiff.judge.hazards import element, flip_charge, is_deliberate, locate, operands_at, own_arithmetic
+from ortdiff.judge.metrics import largest_finite
 from ortdiff.judge.observation import Charge, History, charge_elements, operands, where
+from ortdiff.judge.tolerance import is_whole
 from ortdiff.judge.trail import Trail
 from ortdiff.judge.wgsl import FLOAT16, is_float
 from ortdiff.model.graph import Array, Node, Value
@@ -70,6 +72,20 @@ def own_flips(
     if is_deliberate(trail, edge):
         return flip_charge("boundary", step, step, flip, flipped)
     return charge_elements("amplifier/chance-flip", [step], flip, None, flipped)
+
+
+def outgrows_float16(trail: Trail) -> bool:
+    """Then rounding to float16 loses whole steps, which is no tie: the CPU is the side that is right."""
+    step = trail.step
+    deciding = operands([step.inputs[position] for position in steps.operand_positions(step)], trail.values)
+    if step.op in ops.ROUNDING | ops.CASTING and any(largest_finite(each) >= 1 / FLOAT16.eps for each in deciding):
+        return True  # from here on it has no fractions
+    on_the_way = operands([name for node in trail.nodes for name in node.reads], trail.values)
+    return any(
+        is_whole(value) and (value != value.astype(np.float16)).any()
+        for value in (*deciding, *on_the_way)
+        if value.size
+    )
 
 
 def _in_own_types(trail: Trail, actual: Mapping[str, Value]) -> list[Array]:

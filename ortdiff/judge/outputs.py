@@ -3,41 +3,32 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 
 import numpy as np
 
+from ortdiff.errors import OrtdiffError
 from ortdiff.evidence import Miss, Spoiled
-from ortdiff.judge.compare import as_one_tensor, compare, is_close, wrong_form
-from ortdiff.judge.measures import FRAME, has_rows, is_audio, is_cache, is_logits, measures_of
-from ortdiff.judge.metrics import identical
-from ortdiff.judge.ties import Ties
-from ortdiff.judge.tolerance import Tolerance, is_whole
+from ortdiff.judge.compare import as_one_tensor, is_close, wrong_form
+from ortdiff.judge.one_output import Assessed as Assessed
+from ortdiff.judge.one_output import Output as Output
+from ortdiff.judge.tolerance import DEFAULTS
 from ortdiff.judge.wgsl import is_float
-from ortdiff.model.graph import Array, Value
+from ortdiff.model.graph import Value
 from ortdiff.requirement import Requirement
-from ortdiff.results import Measures, OutputReport
+from ortdiff.results import OutputReport, UserMeasureReport, severity
+from ortdiff.text import name_matches
+from ortdiff.user_measures import UserMeasure
 
-# Two draws of the same noise differ by less than this factor, but for a few steps that flip or do not.
-FLOOR_MARGIN = 3.0
-SPECTRAL_MARGIN = 1.5  # a mean over thousands of bins varies little
-
-
-@dataclass(frozen=True)
-class Output:
-    name: str  # as the file has it
-    expected: Value
-    tolerance: Tolerance = field(default_factory=Tolerance)
-    requirements: Sequence[Requirement] = ()
-    ignored: Array | None = None  # padding, and what ONNX leaves open
-    ties: Ties | None = None
-    is_gated: bool = True
+_TIE_BREAKER = 1e-3  # the weight of an output's distance beside a user's measure, which may not move at all
 
 
 @dataclass(frozen=True)
-class Assessed:
-    report: OutputReport
-    spoiled: Spoiled | None  # why it fails, if it does
-    smallest_rtol: float = 0.0
+class Measured:
+    """A user's measure on one input set."""
+
+    value: float  # NaN if it could not be computed
+    shortfall: float  # how far it is from what the reference's own outputs score
 
 
 @dataclass(frozen=True)
@@ -45,6 +36,7 @@ class Assessment:
     """By the model's own names for its outputs."""
 
     outputs: Mapping[str, Assessed]
+    measured: Mapping[str, Measured] = field(default_factory=dict)  # by the measure's name
 
     @property
     def failing(self) -> list[str]:
@@ -53,9 +45,8 @@ class Assessment:
         return sorted(names, key=lambda name: self.outputs[name].report.is_cache)
 
     def error(self, names: Sequence[str]) -> float:
-        """The root mean square of these outputs' relative errors."""
-        distances = [self.outputs[name].report.distance for name in names]
-        return math.sqrt(sum(math.inf if d is None else d * d for d in distances) / max(1, len(distances)))
+        """The root mean square of these outputs' errors: relative, or by the user's measure that they are held to."""
+        return math.sqrt(sum(self.outputs[name].error ** 2 for name in names) / max(1, len(names)))
 
     @property
     def telling(self) -> list[str]:
@@ -67,19 +58,28 @@ class Assessment:
 @dataclass(frozen=True)
 class Standard:
     outputs: Mapping[str, Output]
-    floors: Mapping[str, Sequence[OutputReport]] = field(default_factory=dict)  # the reference under rounding noise
+    measures: Sequence[UserMeasure] = ()
+    required: Sequence[Requirement] = ()  # of those measures
 
     def assess(self, actual: Mapping[str, Value]) -> Assessment:
-        return Assessment({name: self._assessed(name, actual[name]) for name in self.outputs})
-
-    def with_floor(self, noisy: Mapping[str, Value]) -> "Standard":
-        """With one more draw of the reference under float32 rounding noise."""
-        reports = {name: output.report for name, output in Standard(self.outputs).assess(noisy).outputs.items()}
-        return replace(self, floors={name: [*self.floors.get(name, ()), report] for name, report in reports.items()})
-
-    def has_floor(self, name: str) -> bool:
-        """An explicit tolerance or requirement ignores it."""
-        return self.outputs[name].tolerance.is_default and not self.outputs[name].requirements
+        assessed = {name: output.assess(actual[name]) for name, output in self.outputs.items()}
+        assessed |= self._after_ties(actual, [name for name, each in assessed.items() if each.spoiled])
+        measured, bounds = {}, dict[str, list[tuple[Requirement, Measured]]]()
+        for measure in self.measures:
+            result, read = self._measured(measure, actual, assessed)
+            measured[measure.name] = result
+            for name in read:
+                assessed[name].report.user_measures.append(UserMeasureReport(measure.name, result.value, result.value))
+            for wish in (wish for wish in self.required if wish.measure == measure.name):
+                for name in [name for name in read if name_matches(self.outputs[name].name, wish.output)] or read:
+                    bounds.setdefault(name, []).append((wish, result))
+        assessed |= {name: _held_to(own, assessed[name]) for name, own in bounds.items()}
+        held = {name for name, output in self.outputs.items() if output.requirements or name in bounds}
+        for name, output in self.outputs.items():
+            # A cache is judged by what is computed from it, where that has been given a bound of its own.
+            if name not in held and held.intersection(output.cache_of or ()) and assessed[name].error < math.inf:
+                assessed[name] = replace(assessed[name], spoiled=None)
+        return Assessment(assessed, measured)
 
     def around(self, expected: Mapping[str, Value]) -> "Standard":
         return replace(self, outputs={name: replace(o, expected=expected[name]) for name, o in self.outputs.items()})
@@ -90,7 +90,8 @@ class Standard:
         other = output.expected if instead is None else instead
         if output.ignored is None or wrong_form(actual, output.expected) or wrong_form(actual, other):
             return actual
-        return np.where(output.ignored, as_one_tensor(other), as_one_tensor(actual))
+        got = as_one_tensor(actual)
+        return np.where(output.ignored & np.isfinite(got), as_one_tensor(other), got)
 
     def is_close(self, actual: Mapping[str, Value], other: Mapping[str, Value] | None = None) -> bool:
         """To the reference's outputs, or to `other`."""
@@ -103,100 +104,79 @@ class Standard:
             for name, output in self.outputs.items()
         )
 
-    def is_settled_by(self, actual: Mapping[str, Value]) -> bool:
-        """Whether these outputs leave no room for a wrong kernel. A class or a count hides much, so they never do."""
-        values = [as_one_tensor(output.expected) for output in self.outputs.values()]
-        return all(is_float(value) and not (value.size and is_whole(value)) for value in values) and self.is_close(
-            actual
-        )
+    def _after_ties(self, actual: Mapping[str, Value], failing: Sequence[str]) -> dict[str, Assessed]:
+        """No tie makes a NaN, so there the reference need not run again."""
+        tied = {name: output for name, output in self.outputs.items() if output.ties}
+        failing = [name for name in failing if name in tied and not _has_nan(actual[name])]
+        if not failing or not (ties := tied[failing[0]].ties):
+            return {}
+        tolerances = {name: DEFAULTS[output.tolerance.precision] for name, output in tied.items()}
+        return {
+            name: tied[name].assess(actual[name], settled)
+            for name, settled in ties.settle(actual, failing, tolerances).items()
+        }
 
-    def _assessed(self, name: str, actual: Value) -> Assessed:
-        output, form = self.outputs[name], wrong_form(actual, self.outputs[name].expected)
-        got, wanted = (actual, output.expected) if form else _without_ignored(actual, output)
-        figures, smallest_rtol = compare(output.name, got, wanted, output.tolerance)
-        report = OutputReport(**vars(figures), is_cache=is_cache(output.name))
-        if isinstance(output.expected, np.ndarray):
-            report.shape = list(output.expected.shape)
-        miss, rows = None, 0
-        if not form:
-            first, second = as_one_tensor(got), as_one_tensor(wanted)
-            report.measures, distance = _measures(output, first, second)
-            report.distance, rows = None if report.nonfinite else distance, math.prod(second.shape[:-1])
-            if report.nonfinite:  # how alike the rest is says nothing
-                report.measures = Measures(top1=report.measures.top1)
-            elif output.requirements:
-                miss = next(filter(None, (_missed(wish, report.measures) for wish in output.requirements)), None)
-                report.within_tolerance = miss is None
-            elif report.atol:
-                report.within_tolerance = _is_tolerated(output, actual, first, second, report.within_tolerance)
-        if draws := self.floors.get(name) if self.has_floor(name) else None:
-            report.floor = max((draw.distance or 0.0 for draw in draws), default=0.0)
-        if report.within_tolerance or not output.is_gated or (draws and is_within_floor(report, draws)):
-            return Assessed(report, None, smallest_rtol)
-        top = None if report.measures.top1 is None else (round(report.measures.top1 * rows), rows)
-        spoiled = Spoiled(
-            (output.name,), int(report.is_cache), report.atol, report.error, report.nonfinite, form, top, miss
-        )
-        return Assessed(report, spoiled, smallest_rtol)
+    def _measured(
+        self, measure: UserMeasure, actual: Mapping[str, Value], assessed: Mapping[str, Assessed]
+    ) -> tuple[Measured, list[str]]:
+        """With the outputs that it reads. It sees the CPU's own choices, so that it tells what the ties changed."""
+        reference = {o.name: o.ties.plain.outputs[name] if o.ties else o.expected for name, o in self.outputs.items()}
+        ideal, read = measure(reference, reference)
+        try:
+            value, also_read = measure({o.name: actual[name] for name, o in self.outputs.items()}, reference)
+        except OrtdiffError:
+            if all(each.report.distance is not None for each in assessed.values()):
+                raise
+            value, also_read = math.nan, set()  # a NaN or another shape is the model's failure, not the measure's
+        names = [name for name, output in self.outputs.items() if output.name in read | also_read]
+        shortfall = 0.0 if value == ideal else abs(value - ideal) if math.isfinite(value - ideal) else math.inf
+        return Measured(value, shortfall), names or list(self.outputs)
 
 
-def applies(requirement: Requirement, name: str, outputs: Mapping[str, Value]) -> bool:
-    """Whether its measure means anything for this output. One that is asked for by name need only fit the shape."""
-    value = outputs[name]
-    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
-        return False
-    if requirement.measure == "cosine":
-        return True
-    is_spectral = requirement.measure == "spectral_db"
-    recognise = is_audio if is_spectral else is_logits
-    fits = has_rows(value) and not is_cache(name) and (not is_spectral or value.shape[-1] >= FRAME)
-    recognised = [other for other, tensor in outputs.items() if is_float(tensor) and recognise(other, tensor)]
-    return name in recognised or (fits and (not recognised or requirement.output != "*"))
-
-
-def _without_ignored(actual: Value, output: Output) -> tuple[Value, Value]:
-    if output.ignored is None:
-        return actual, output.expected
-    got, wanted = as_one_tensor(actual), as_one_tensor(output.expected)
-    by_row = wanted.ndim > 2 and np.array_equal(output.ignored.any(-1), output.ignored.all(-1))
-    kept = ~output.ignored[..., 0] if by_row else ~output.ignored
-    return got[kept], wanted[kept]
-
-
-def _measures(output: Output, actual: Array, expected: Array) -> tuple[Measures, float]:
-    asked = {requirement.measure for requirement in output.requirements}
-    logits = is_logits(output.name, expected) or bool(asked & {"top1", "kl"})
-    audio = "spectral_db" in asked or is_audio(output.name, expected)
-    if identical(actual, expected) and expected.size and expected.dtype.kind in "biuf":
-        return Measures(1.0, 1.0 if logits else None, 0.0 if logits else None, 0.0 if audio else None), 0.0
-    return measures_of(actual, expected, logits=logits, audio=audio)
-
-
-def _missed(requirement: Requirement, measures: Measures) -> Miss | None:
-    value = getattr(measures, requirement.measure)
-    is_met = value is not None and requirement.is_met(value)
-    return None if is_met else Miss(requirement.measure, value, requirement.at_least, requirement.bound)
-
-
-def _is_tolerated(output: Output, whole: Value, actual: Array, expected: Array, elementwise: bool) -> bool:
-    if elementwise:
-        return output.tolerance.holds_for_output(actual, expected)
-    if output.ties is None or not output.tolerance.is_default:
-        return False
-    got, wanted = as_one_tensor(whole), as_one_tensor(output.expected)
-    excused = (got == wanted) | output.ties.explain(got, wanted)
-    return bool((excused if output.ignored is None else excused | output.ignored).all())
-
-
-def is_within_floor(report: OutputReport, draws: Sequence[OutputReport]) -> bool:
-    if report.distance is None:  # noise may change a length, such as a voice's, but it excuses no NaN
-        return not report.nonfinite and any(draw.distance is None and not draw.nonfinite for draw in draws)
-
-    def is_within(value: float | None, others: Sequence[float | None], margin: float = FLOOR_MARGIN) -> bool:
-        return (value or 0.0) <= margin * max(other or 0.0 for other in others)
-
-    return (
-        is_within(report.distance, [draw.distance for draw in draws])
-        and is_within(report.atol, [draw.atol for draw in draws])
-        and is_within(report.measures.spectral_db, [draw.measures.spectral_db for draw in draws], SPECTRAL_MARGIN)
+def _held_to(bounds: Sequence[tuple[Requirement, Measured]], assessed: Assessed) -> Assessed:
+    """They stand in for its tolerance and its shape, but not for another requirement, and they admit no NaN."""
+    report, before = assessed.report, assessed.spoiled
+    if report.nonfinite or (before and before.miss):
+        return assessed
+    misses = [Miss(w.measure, m.value, w.at_least, w.bound) for w, m in bounds if not w.is_met(m.value)]
+    error = max(each.shortfall for _, each in bounds) + _TIE_BREAKER * (
+        1 if report.distance is None else report.distance
     )
+    report.within_tolerance = not misses
+    spoiled = (
+        Spoiled((report.name,), int(report.is_cache), report.atol, report.error, miss=misses[0]) if misses else None
+    )
+    return replace(assessed, spoiled=spoiled, error=error)
+
+
+def _has_nan(value: Value) -> bool:
+    return is_float(value) and bool(np.isnan(value).any())
+
+
+def worst_outputs(by_target: Sequence[Sequence[Assessment]]) -> list[OutputReport]:
+    """Each output as it was on its worst input set and target. A user's measure is told for its worst target."""
+    every = [assessment for sets in by_target for assessment in sets]
+    told = {}
+    for name in every[0].measured if every else ():
+        sets = max(filter(None, by_target), key=lambda sets: max(each.measured[name].shortfall for each in sets))
+        values = [each.measured[name] for each in sets]
+        worst = max(values, key=lambda each: each.shortfall)
+        told[name] = UserMeasureReport(name, worst.value, fmean(each.value for each in values), len(values))
+    reports = []
+    for name in every[0].outputs if every else ():
+        runs = [each.outputs[name] for each in every]
+        report = max(runs, key=_badness).report
+        reports.append(
+            replace(
+                report,
+                ties=max(run.report.ties for run in runs),
+                is_empty=all(run.report.is_empty for run in runs),
+                user_measures=[told[each.name] for each in report.user_measures],
+            )
+        )
+    return reports
+
+
+def _badness(run: Assessed) -> tuple[bool, bool, bool, float]:
+    report = run.report
+    return bool(run.spoiled), not report.within_tolerance, severity(report) == math.inf, report.atol or 0.0

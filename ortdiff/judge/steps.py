@@ -29,6 +29,7 @@ class Edge:
     periodic: bool  # boundaries one apart, rather than a single threshold
     operand_index: Array | None = None  # the flat index of the deciding element, where broadcasting does not give it
     twins: Array | bool = False  # ties between equal values with equal radii: one computation, which errs alike
+    ranks: bool = False  # its boundaries are the other values
 
     def at_risk(self) -> Array:
         reach = self.radius + self.own
@@ -36,6 +37,8 @@ class Edge:
 
     def is_coincidence(self) -> bool:
         """Whether noise would put as many distinct values on a boundary."""
+        if self.ranks:  # scores crowd wherever there are many, and no density tells how closely
+            return True
         reach, risky = self.radius + self.own, self.at_risk()
         if self.periodic:
             distinct = np.unique(self.value, return_index=True)[1]
@@ -197,7 +200,7 @@ def _rank(node: Node, inputs: Sequence[Array], radii: Radii, precision: Precisio
 
     value, index = shaped(data[..., :count]), shaped(indices[..., :count])
     twins = shaped(nearer(np.pad(pairs.twins, ends)))
-    return Edge(value, shaped(nearer(gap)), shaped(nearer(radius)), np.zeros(()), False, index, twins)
+    return Edge(value, shaped(nearer(gap)), shaped(nearer(radius)), np.zeros(()), False, index, twins, ranks=True)
 
 
 def _grid_sample(node: Node, inputs: Sequence[Array], radii: Radii, precision: Precision) -> Edge:

@@ -18,6 +18,7 @@ from ortdiff.observe.cpu import ModelCpu
 from ortdiff.observe.detail import describe
 from ortdiff.requirement import Requirement
 from ortdiff.results import NodeDetail, NodeReport, Progress, TensorReport, severity
+from ortdiff.user_measures import UserMeasure
 
 MAX_WITNESSES = 16
 _MAX_DETAILS = 24
@@ -36,6 +37,7 @@ class Requests:
     budget: bool = False
     progress: Progress = lambda task, done, total: None
     cpu: Callable[[Model], ModelCpu] = ModelCpu  # the reference
+    measures: Sequence[UserMeasure] = ()
 
 
 class Ledger:

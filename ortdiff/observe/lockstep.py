@@ -178,7 +178,7 @@ class _Walk:
         ruling = self._quantisers.foreseen(node, self._expected, ruling, self._is_on_cpu(node))
         if self._is_on_cpu(node):
             self._slice.made_on_cpu.update(sides.lineage.halves.intersection(node.writes))
-        if sides.adopt(node, ruling.free):
+        if sides.follow_tie(observation, ruling) or sides.adopt(ruling.free):
             self._ahead.clear()
             tensors = [sides.measure(node, name) for name in node.writes]
         healing = self._to_heal(observation, ruling, tensors)

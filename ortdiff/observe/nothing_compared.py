@@ -2,11 +2,7 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from ortdiff.errors import OrtdiffError
-from ortdiff.judge.observation import operands
-from ortdiff.judge.wgsl import is_float
 from ortdiff.observe.run import Run
 from ortdiff.text import listed
 
@@ -14,9 +10,7 @@ from ortdiff.text import listed
 def require_evidence(runs: Sequence[Run]) -> None:
     for run in runs:
         for output in run.standard.outputs.values():
-            decided_by = operands(output.ties.tail[0].inputs, output.ties.values)[0] if output.ties else None
-            is_void = any(is_float(v) and v.size and not np.isfinite(v).any() for v in (output.expected, decided_by))
-            if is_void or run.ledger.has_finite_floats is False:
+            if output.is_void or run.ledger.has_finite_floats is False:
                 raise OrtdiffError(
                     f"output {output.name!r} is, or comes from, values that are NaN or infinite everywhere on both "
                     "sides, so it could not be compared; check the inputs"

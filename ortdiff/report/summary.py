@@ -10,6 +10,7 @@ from ortdiff.evidence import Spoiled
 from ortdiff.findings import KINDS, VERDICTS, Placement
 from ortdiff.report.advice import HARMLESS
 from ortdiff.report.data import FindingReport, Report
+from ortdiff.report.sentences.outputs import user_measures
 from ortdiff.report.verdict import UNSTABLE
 from ortdiff.report.verdict import verdict_text as verdict_text
 from ortdiff.results import BudgetEntry, NodeReport, OutputReport, TensorReport, severity
@@ -126,11 +127,16 @@ def budget_rows(report: Report, label: Callable[[str], str] = plain) -> list[tup
 
 
 def measures_text(output: OutputReport) -> str:
-    measures, parts = output.measures, []
+    measures, parts = output.measures, user_measures(output)
     if measures.cosine is not None:
-        parts.append(f"cosine {measures.cosine:.6g}")
+        worst = [part.index for part in output.parts if part.measures.cosine == measures.cosine]
+        parts.append(f"cosine {measures.cosine:.6g}" + "".join(f" in {index}" for index in worst[:1]))
+    elif output.distance and output.holds != "classes":
+        parts.append(f"distance {figure(output.distance)}")
     if measures.top1 is not None:
-        parts.append(f"top-1 agreement {percent(measures.top1)}, KL {figure(measures.kl)}")
+        parts.append(f"top-1 agreement {percent(measures.top1)}")
+    if measures.kl is not None:
+        parts.append(f"KL {figure(measures.kl)}")
     if measures.spectral_db is not None:
         parts.append(f"spectrum {figure(measures.spectral_db)} dB off")
     if output.floor is not None and output.floor * 10 > (output.distance or 0):

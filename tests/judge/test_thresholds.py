@@ -7,7 +7,7 @@ from ortdiff.judge.allowance import scatter_of_sum
 from ortdiff.judge.amplifiers import amplification
 from ortdiff.judge.compare import is_close
 from ortdiff.judge.observation import Coarseness, Observation
-from ortdiff.judge.outputs import Output, Standard
+from ortdiff.judge.outputs import Output
 from ortdiff.judge.ruling import judge
 from ortdiff.judge.steps import Edge
 from ortdiff.judge.tolerance import Tolerance
@@ -90,12 +90,9 @@ def test_a_division_may_be_off_by_what_wgsl_says():
     assert division_error(np.float32([1]), np.float32([3]), FLOAT32).item() == 2.5 * 2**-23
 
 
-def passes(actual, expected, precision=FLOAT32, name="y", floors=()):
-    standard = Standard({name: Output(name, np.float32(expected), Tolerance(precision=precision))})
-    for draw in floors:
-        standard = standard.with_floor({name: np.float32(draw)})
+def passes(actual, expected, precision=FLOAT32):
     with np.errstate(all="ignore"):
-        return not standard.assess({name: np.float32(actual)}).failing
+        return not Output("y", np.float32(expected), Tolerance(precision=precision)).assess(np.float32(actual)).spoiled
 
 
 @pytest.mark.parametrize(("precision", "default"), [(FLOAT32, 1e-3), (FLOAT16, 5e-2)])
@@ -128,18 +125,6 @@ def test_an_offset_widens_the_tolerance_only_by_its_own_rounding():
     x, signs = normal(16, 128) / 10 - 100, np.sign(normal(16, 128, seed=1))
     assert passes(x + 0.25 * signs, x, FLOAT16)
     assert not passes(x + 1.5 * signs, x, FLOAT16)
-
-
-def test_an_output_may_be_a_few_times_as_far_off_as_the_noisy_reference():
-    x, noise = normal(1000), normal(1000, seed=1) / 100
-    assert passes(x + 2 * noise[::-1], x, floors=[x + noise])
-    assert not passes(x + 5 * noise[::-1], x, floors=[x + noise])
-
-
-def test_audio_within_the_floor_must_sound_alike_too():
-    voice, other, third = (normal(1, 16000, seed=seed) / 10 for seed in range(3))
-    assert passes(third, voice, name="audio", floors=[other])
-    assert not passes(third / 10, voice, name="audio", floors=[other])
 
 
 def test_an_amplifier_makes_an_error_both_much_larger_and_large():

@@ -1,10 +1,12 @@
 """Sentences for outputs that are off, and for the nodes that magnify their error."""
 
 import math
+from collections.abc import Sequence
 
 from ortdiff import evidence as facts
 from ortdiff.report.sentences.faults import wrong_form
-from ortdiff.text import counted, figure, listed, percent
+from ortdiff.results import OutputReport
+from ortdiff.text import counted, figure, listed, percent, plain
 
 _LAST_BITS = 1e-5  # of a float32 tensor's range
 
@@ -30,13 +32,13 @@ def gain(seen: facts.Gain) -> str:
 
 
 def spoiled(seen: facts.Spoiled) -> str:
-    name = seen.outputs[0]
+    name = seen.outputs[0] + seen.part
     if seen.nonfinite:
         text = f"{name} has {seen.nonfinite:,} NaN or infinite values that differ from the CPU's"
     elif seen.form:
         text = f"{name} has the {wrong_form(seen.form)}"
     elif seen.miss:
-        value = "none" if seen.miss.value is None else f"{seen.miss.value:.6g}"
+        value = "none" if seen.miss.value is None or math.isnan(seen.miss.value) else f"{seen.miss.value:.6g}"
         text = (
             f"{name} has {seen.miss.measure} {value}; "
             f"{'at least' if seen.miss.at_least else 'at most'} {seen.miss.bound:g} is required"
@@ -55,6 +57,24 @@ def spoiled(seen: facts.Spoiled) -> str:
         return f"{text}\nno finding explains it; the error starts, or grows, at these nodes"
     unexplained = "" if seen.follows_from else "no single finding explains it; "
     return f"{text}\n{unexplained}{percent(seen.share)} of the error goes when these nodes are computed exactly"
+
+
+def caveats(outputs: Sequence[OutputReport]) -> list[str]:
+    """What limits a verdict that passes."""
+    ties = max((output.ties for output in outputs), default=0)  # several outputs tell of the same ones
+    empty = [plain(output.name) for output in outputs if output.is_empty and not output.is_cache]
+    said = [f"near-ties changed {counted(ties, 'decision')}"] * bool(ties)
+    return said + [f"{listed(empty, 2)} {'was' if len(empty) == 1 else 'were'} empty"] * bool(empty)
+
+
+def user_measures(output: OutputReport) -> list[str]:
+    def shown(value: float | None) -> str:
+        return "none" if value is None or math.isnan(value) else f"{value:.6g}"
+
+    return [
+        f"{plain(each.name)} {shown(each.worst)}" + f" at worst, {shown(each.mean)} on average" * (each.sets > 1)
+        for each in output.user_measures
+    ]
 
 
 def diverged(rule: str, seen: facts.Diverged) -> str:
