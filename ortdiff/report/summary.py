@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 from ortdiff.evidence import Spoiled
-from ortdiff.findings import KINDS, VERDICTS, Placement
+from ortdiff.findings import KINDS, OF_THE_FILE, VERDICTS, Placement
 from ortdiff.report.advice import HARMLESS
 from ortdiff.report.data import FindingReport, Report
 from ortdiff.report.sentences.outputs import user_measures
@@ -103,7 +103,9 @@ def grouped(names: Sequence[str], label: Callable[[str], str] = plain) -> str:
 def circumstances(finding: FindingReport, report: Report) -> str:
     """Its effect, and where it was seen if that could have been elsewhere."""
     parts = [f"{percent(finding.effect)} of the error"] if finding.effect is not None else []
-    if finding.kind != "hazard" and finding.target and sum(bool(target.checked) for target in report.targets) > 1:
+    if finding.rule.startswith(OF_THE_FILE) or getattr(finding.evidence, "is_of_the_file", False):
+        parts.append("in the file")
+    elif finding.kind != "hazard" and finding.target and sum(bool(target.checked) for target in report.targets) > 1:
         parts.append(f"on {finding.target}")
     if finding.input_set is not None and len(report.input_sets) > 1:
         earlier = listed([report.input_sets[number] for number in finding.after_sets], 3)
@@ -139,8 +141,13 @@ def measures_text(output: OutputReport) -> str:
         parts.append(f"KL {figure(measures.kl)}")
     if measures.spectral_db is not None:
         parts.append(f"spectrum {figure(measures.spectral_db)} dB off")
+    beside = []
+    if output.conversion is not None and output.distance:
+        added = percent(max(0.0, round(output.distance - output.conversion, 6)))
+        beside.append(f"{percent(output.conversion)} on any CPU, and {added} more on the target")
     if output.floor is not None and output.floor * 10 > (output.distance or 0):
-        parts.append(f"{percent(output.distance)} off (rounding noise alone: {percent(output.floor)})")
+        beside.append(f"rounding noise alone: {percent(output.floor)}")
+    parts += [f"{percent(output.distance)} off ({'; '.join(beside)})"] * bool(beside)
     return ", ".join(parts)
 
 

@@ -51,6 +51,9 @@ def spoiled(seen: facts.Spoiled) -> str:
     if seen.top_matches:
         text += f"; the top entry matches in {seen.top_matches[0]:,} of {counted(seen.top_matches[1], 'row')}"
     text += f"; also wrong: {' and '.join(others)}" if others else ""
+    if seen.is_of_the_file:
+        share = f"; {percent(seen.share)} of the error goes when these nodes are exact" if seen.share else ""
+        return f"{text}\nthe cause is in the second model's file, which fails on any CPU too{share}"
     if seen.share is None and seen.out_of_reach:
         return text
     if seen.share is None:
