@@ -3,19 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from ortdiff.evidence import TargetError
 from ortdiff.judge import boundaries, ops, steps
 from ortdiff.judge.amplifiers import amplification
 from ortdiff.judge.division import divisor_hazard
 from ortdiff.judge.hazards import boundary_hazard
 from ortdiff.judge.kernel import judge_kernel
-from ortdiff.judge.metrics import largest_finite
 from ortdiff.judge.observation import Charge, Cpu, Observation, Ruling, charge, operands
 from ortdiff.judge.predictions import Sight, predict, unfit_for_float16
 from ortdiff.judge.stretch import judge_stretch
-from ortdiff.judge.tolerance import is_whole
 from ortdiff.judge.trail import Trail
 from ortdiff.judge.wgsl import FLOAT16, FLOAT32, is_float, precision_of
 
@@ -63,7 +59,7 @@ def _made_large_here(observation: Observation, trail: Trail, ruling: Ruling) -> 
     if is_flippable and (flip := boundaries.inherited_flips(trail, actual, replayed, history)):
         if flip.finding.kind != "reference" or flip.wrong is None:
             return replace(ruling, charges=[flip])
-        if not _outgrows_float16(trail):
+        if not boundaries.outgrows_float16(trail):
             return replace(ruling, charges=[flip], free={**ruling.free, **dict.fromkeys(node.writes, flip.wrong)})
     # A wrong index is no small error.
     has_cause = is_float(actual[history.worst_input]) if history.error_in else any(ruling.local_errors.values())
@@ -73,20 +69,6 @@ def _made_large_here(observation: Observation, trail: Trail, ruling: Ruling) -> 
     precision = observation.coarseness.precision if precision is FLOAT32 else precision
     found = amplification(node, inputs, history.error_in, history.error_out, precision)
     return replace(ruling, charges=[found]) if found else ruling
-
-
-def _outgrows_float16(trail: Trail) -> bool:
-    """Then rounding to float16 loses whole steps, which is no tie: the CPU is the side that is right."""
-    step = trail.step
-    deciding = operands([step.inputs[position] for position in steps.operand_positions(step)], trail.values)
-    if step.op in ops.ROUNDING | ops.CASTING and any(largest_finite(each) >= 1 / FLOAT16.eps for each in deciding):
-        return True  # from here on it has no fractions
-    on_the_way = operands([name for node in trail.nodes for name in node.reads], trail.values)
-    return any(
-        is_whole(value) and (value != value.astype(np.float16)).any()
-        for value in (*deciding, *on_the_way)
-        if value.size
-    )
 
 
 def _foreseen(observation: Observation, trail: Trail, cpu: Cpu) -> Iterator[Charge]:
