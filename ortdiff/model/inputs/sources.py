@@ -5,7 +5,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 from numpy.lib import format as npy
 
 from ortdiff.errors import OrtdiffError
-from ortdiff.model.graph import Array, Value
+from ortdiff.model.graph import Array, Value, tensor
 from ortdiff.model.inputs.declared import Declared, check_size
 from ortdiff.model.weights import refuse_lfs_pointer
 from ortdiff.text import closest
@@ -178,3 +178,18 @@ READERS: dict[str, Callable[[Path], list[list[Entry]]]] = {
     ".pb": _protobuf,
     ".json": _json,
 }
+
+
+def read_outputs(folder: Path, names: Sequence[str]) -> dict[str, Array]:
+    """A test-data folder's output_N.pb. `names` are the model's outputs; empty for no tensor."""
+    outputs = {}
+    for path in sorted(folder.glob("output_*.pb")):
+        place = path.stem.removeprefix("output_")
+        if not place.isdecimal() or int(place) >= len(names) or not names[int(place)]:
+            continue
+        try:
+            [[entry]] = read_source(path, [])
+            outputs[entry.hint if entry.hint in names else names[int(place)]] = tensor(entry.value.parse())
+        except (OrtdiffError, DecodeError, ValueError, TypeError, KeyError) as error:
+            raise OrtdiffError(f"{path} holds no tensor, or is truncated ({error})") from error
+    return outputs
