@@ -15,6 +15,7 @@ EPILOG = """\b
 KINDS, comma-separated: fault, boundary, precision, output, unchecked,
 drift, amplifier, reference, hazard.
 Exit status: 0 passed, 1 failed, 2 could not compare.
+`ortdiff record` records an application; its folder may stand for MODEL.
 `ortdiff fix` writes a model that works.
 `ortdiff hunt` looks for a failure on other inputs, or on random graphs.
 `ortdiff bisect` finds the release or the size at which a model breaks.
@@ -30,19 +31,13 @@ def command(model: str, given: dict[str, Any], config: "ConfigSource") -> int:
     """
     from ortdiff.cli.console import progress_bar, show_report
     from ortdiff.report import matrix_screen, terminal
-    from ortdiff.workflows.api import run_and_report
-    from ortdiff.workflows.resolve import resolve_models
+    from ortdiff.report.matrix import Matrix
+    from ortdiff.workflows.check import check
 
-    [resolved] = resolve_models(model, given, config)
-    options, *others = resolved.runs
-    if others:
-        from ortdiff.workflows.matrix import run_matrix
-
-        with progress_bar() as progress:
-            matrix = run_matrix(resolved.model, [options, *others], progress)
-        show_report(matrix_screen.render, matrix, options)
-        return 0 if matrix.passed else 1 if matrix.failed else 2
     with progress_bar() as progress:
-        report = run_and_report(resolved.model, options, progress, suggested(model, given, config))
-    show_report(terminal.render, report, options)
-    return 0 if report.passed else 1
+        result, options = check(model, given, config, progress, suggested(model, given, config))
+    if isinstance(result, Matrix):
+        show_report(matrix_screen.render, result, options)
+        return 0 if result.passed else 1 if result.failed else 2
+    show_report(terminal.render, result, options)
+    return result.status

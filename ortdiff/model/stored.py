@@ -18,3 +18,4 @@ class Stored:
     provider_options: Mapping[str, str] = field(default_factory=dict)
     session_options: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    files: Sequence[Path] = ()  # of the folder, which no report may replace

@@ -99,7 +99,9 @@ def _recorded(root: Path, entry: Mapping[str, Any], problems: Sequence[str]) -> 
     inputs = [run.folder for run in runs]
     settings = entry["optimization"], provider, session
     error = entry.get("error") and str(entry["error"])
-    return Recorded(name, model, inputs, _target(runtime), *settings, notes, runs, error, _described(runtime))
+    return Recorded(
+        name, model, inputs, _target(runtime), *settings, notes, [root / MANIFEST], runs, error, _described(runtime)
+    )
 
 
 def _run(folder: Path, facts: Mapping[str, Any]) -> RecordedRun:

@@ -5,19 +5,18 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 
 from ortdiff import files
 from ortdiff.errors import CannotRun, OrtdiffError
 from ortdiff.gate.baseline import Baselines, read_baselines
-from ortdiff.gate.config import ConfigSource
 from ortdiff.gate.decide import Gated, apply_gate
 from ortdiff.gate.options import Options
 from ortdiff.model import hub
 from ortdiff.model.graph import Model
-from ortdiff.model.inputs import Inputs, InputSource, Media, load_inputs
+from ortdiff.model.inputs import Inputs, Media, load_inputs
 from ortdiff.model.inputs.save import save_inputs
 from ortdiff.model.load import ModelSource, load_model
 from ortdiff.repair.changes import REPAIRED
@@ -26,79 +25,9 @@ from ortdiff.report.data import FindingReport, Report
 from ortdiff.report.matrix import Matrix
 from ortdiff.results import Comparison, Progress
 from ortdiff.text import closest, name_matches
-from ortdiff.workflows.resolve import resolve_models
+from ortdiff.workflows.project import project_releases
 
 DATA_SUFFIXES = {".onnx", ".onnx_data", ".npy", ".npz", ".pb"}
-
-
-@overload
-def compare(
-    model: ModelSource,
-    inputs: InputSource = None,
-    target: str | None = None,
-    *,
-    against: ModelSource | None = None,
-    **options: Any,
-) -> Report: ...
-@overload
-def compare(
-    model: ModelSource,
-    inputs: InputSource = None,
-    target: str | Sequence[str] | None = None,
-    *,
-    against: ModelSource | Sequence[ModelSource] | None = None,
-    **options: Any,
-) -> Matrix: ...
-def compare(
-    model: ModelSource,
-    inputs: InputSource = None,
-    target: str | Sequence[str] | None = None,
-    *,
-    against: ModelSource | Sequence[ModelSource] | None = None,
-    config: ConfigSource = None,
-    progress: Callable[[int, int], None] | None = None,
-    **options: Any,
-) -> Report | Matrix:
-    """Run `model` on the CPU and on `target`, and judge every node. With no target, that is our own WGSL kernels, with
-    ONNX Runtime's WebGPU provider beside them.
-
-    `model` is a path, bytes or a ModelProto. `inputs` is a dict of arrays, one array, a path or a list of those; what
-    is missing is generated. `options` are the command line's, with underscores. The project's configuration applies
-    unless `config` names another file or is False. Raises `OrtdiffError` if the comparison cannot be made.
-
-    With a list for `target` or `against`, the result is a `Matrix` of each model of `against` on each target.
-    """
-    [resolved] = resolve_models(model, {**options, "inputs": inputs, "target": target, "against": against}, config)
-    model, runs = resolved.model, resolved.runs
-    if len(runs) == 1 and not any(isinstance(value, list | tuple) for value in (target, against)):
-        return run_and_report(model, runs[0], nodes_only(progress))
-    from ortdiff.workflows.matrix import run_matrix
-
-    return run_matrix(model, runs, nodes_only(progress))
-
-
-@overload
-def assert_passes(
-    model: ModelSource,
-    inputs: InputSource = None,
-    target: str | None = None,
-    *,
-    against: ModelSource | None = None,
-    **options: Any,
-) -> Report: ...
-@overload
-def assert_passes(
-    model: ModelSource, inputs: InputSource = None, target: str | Sequence[str] | None = None, **options: Any
-) -> Matrix: ...
-def assert_passes(
-    model: ModelSource, inputs: InputSource = None, target: str | Sequence[str] | None = None, **options: Any
-) -> Report | Matrix:
-    """`compare` for tests: a failed gate raises an AssertionError that holds the report."""
-    __tracebackhide__ = True
-    report: Report | Matrix = compare(model, inputs, target, **options)
-    if not report.passed:
-        raise AssertionError(str(report))
-    return report
 
 
 def destinations(options: Options) -> dict[str, Path]:
@@ -116,17 +45,34 @@ def run_and_report(
     """The report ends with `fix_command` if a finding has a rewrite."""
     baselines = read_baselines(options.baseline) if options.baseline else Baselines({})
     models, inputs = prepare([each for each in (source, options.against) if each is not None], options)
-    comparison = compare_loaded(models, inputs, options, progress)
+    also, notes = project_targets(options)
+    comparison = compare_loaded(models, inputs, options, progress, also=also)
+    comparison.notes += notes
     baseline = baselines.for_one_run(next(map(name_of, models[1:]), None), comparison.targets[0].name)
     gated = apply_gate(comparison, options, baseline)
     report = build_report(models, inputs, options, comparison, gated)
-    seen_by_fix = [f for f in report.findings if (f.input_set or 0) < len(inputs.sets)]  # it generates no text
-    if not options.against and any(f.action in REPAIRED and not (f.harmless or f.excused) for f in seen_by_fix):
-        report.command = fix_command
+    suggest_fix(report, inputs, options, fix_command)
     if baselines.is_matrix and not baseline:
         report.notes.insert(0, "The baseline has no run of this model on this target, so it excuses nothing.")
     publish(report, options, has_risen=gated.has_risen, drops_runs=baselines.is_matrix)
     return report
+
+
+def project_targets(options: Options) -> tuple[tuple[str, ...], list[str]]:
+    """The browser releases that a run which names no target checks too, and what its report says of them."""
+    if not options.checks_both:
+        return (), []
+    found = project_releases(Path.cwd())
+    notes = [f"{each.target} is this project's release, by {os.path.relpath(each.origin)}." for each in found]
+    return tuple(each.target for each in found), notes or ["No browser release was checked; --target web checks one."]
+
+
+def suggest_fix(report: Report, inputs: Inputs, options: Options, command: str | None) -> None:
+    seen_by_fix = [f for f in report.findings if (f.input_set or 0) < len(inputs.sets)]  # it generates no text
+    repairable = [f for f in seen_by_fix if f.action in REPAIRED and not (f.harmless or f.excused)]
+    if command and repairable and not options.against:
+        of_project = {target.name for target in report.targets[2:]} if options.checks_both else set()
+        report.command = command + next((f" --target {f.target}" for f in repairable if f.target in of_project), "")
 
 
 def prepare(
@@ -134,9 +80,8 @@ def prepare(
 ) -> tuple[list[Model], Inputs]:
     """Loads the models and the first one's inputs, and refuses now what would spoil the run at its end."""
     models = [load_model(hub.resolve(source)) for source in sources]
-    _check_node_globs(models, options.node)
     inputs = read_inputs(models[0], options)
-    check_destinations(options, [*inputs.files, *(path for model in models for path in files_of(model))])
+    check_request(models, options, inputs.files)
     if options.save_inputs and saves_inputs:
         save_inputs(inputs.sets, options.save_inputs)
     return models, inputs
@@ -171,16 +116,26 @@ def read_inputs(model: Model, options: Options) -> Inputs:
 
 
 def compare_loaded(
-    models: Sequence[Model], inputs: Inputs, options: Options, progress: Progress | None = None, **shared: Any
+    models: Sequence[Model],
+    inputs: Inputs,
+    options: Options,
+    progress: Progress | None = None,
+    *,
+    judges_recorded: bool = True,
+    **shared: Any,
 ) -> Comparison:
     """`models` are the model, and that of --against if there is one. `shared` are further fields of its `Job`."""
     # Imported here, so that bad input is refused without waiting for the runtimes.
     from ortdiff.workflows.compare import Job, run_comparison
     from ortdiff.workflows.generate import run_generation
+    from ortdiff.workflows.received import outputs_beside, run_with_outputs
 
     with naming_generated(inputs):
         job = Job(models[0], inputs.sets, options, next(iter(models[1:]), None), progress, **shared)
-        return run_generation(job, inputs) if options.generate else run_comparison(job)
+        if options.generate:
+            return run_generation(job, inputs)
+        given = outputs_beside(job.model, inputs, options) if judges_recorded and not job.second else {}
+        return run_with_outputs(job, given) if given else run_comparison(job)
 
 
 @contextmanager
@@ -222,8 +177,9 @@ def build_report(
     )
 
 
-def _check_node_globs(models: list[Model], globs: tuple[str, ...]) -> None:
-    for glob in globs:
+def check_request(models: Sequence[Model], options: Options, read: Sequence[Path]) -> None:
+    check_destinations(options, [*read, *(path for model in models for path in files_of(model))])
+    for glob in options.node:
         names = [node.name for model in models for node in model.graph.all_nodes()]
         if not any(name_matches(name, glob) for name in names):
             raise OrtdiffError(f"--node {glob!r} matches no node{closest(glob.strip('*'), names)}")

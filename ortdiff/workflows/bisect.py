@@ -26,7 +26,7 @@ from ortdiff.workflows import api
 from ortdiff.workflows.bisect_ranges import Range, Releases, Sizes
 from ortdiff.workflows.compare import OWN, OpenTargets
 from ortdiff.workflows.matrix import folder_name, size_of
-from ortdiff.workflows.resolve import resolve_model, stored_in
+from ortdiff.workflows.resolve import resolve_model
 
 EXAMPLES = "--target web@1.22.0..1.27.0 or --dim length=1..4096"
 
@@ -78,8 +78,6 @@ def parse(source: ModelSource, given: Mapping[str, Any], config: ConfigSource) -
     rest = dict(given)
     nightlies = bool(rest.pop("nightlies", False))
     fixed, sizes = split_ranges(rest.pop("dims", None) or rest.pop("dim", None) or {})
-    if sizes and rest.get("inputs") is None:  # a recording's have their sizes already
-        rest["inputs"] = [] if stored_in(source) else None
     model, options = resolve_model(source, {**rest, "dims": fixed}, config)
     release = (options.target or "").partition("@")[2]
     has_releases = ".." in release and not {"/", "\\"} & set(release) and release != ".."  # those are folders
@@ -159,7 +157,7 @@ class _Search:
             at = str(self._range.candidates[position])
             options = replace(options, repro=options.repro / folder_name(self._range.dimension, at))
         try:
-            comparison = api.compare_loaded(models, setup.inputs, options, targets=setup.targets)
+            comparison = api.compare_loaded(models, setup.inputs, options, judges_recorded=False, targets=setup.targets)
         except OrtdiffError as error:
             against = next(map(api.name_of, models[1:]), None)
             return NotCompared(api.name_of(models[0]), against, options.target or OWN, str(error))

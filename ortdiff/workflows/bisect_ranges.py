@@ -17,9 +17,9 @@ from ortdiff.observe.run import Run
 from ortdiff.report.bisection import Candidate
 from ortdiff.search.bisection import Answer, Skipped, outputs_hold
 from ortdiff.targets import open_target, releases_between, share_settings
-from ortdiff.targets.base import Target, TargetSettings
+from ortdiff.targets.base import NoAdapter, Target, TargetSettings
 from ortdiff.workflows import api
-from ortdiff.workflows.compare import OWN, Job, OpenTargets, observe_sets
+from ortdiff.workflows.compare import OWN, RUNTIME, Job, OpenTargets
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Range(ABC):
         """A walk with the CPU as its target gives the outputs' standard, with the types that each one came through."""
         job = Job(self.models[0], inputs.sets, self.options, next(iter(self.models[1:]), None))
         with open_target("ort:cpu", TargetSettings()) as cpu:
-            return observe_sets(job, cpu)
+            return job.subject.observe(cpu)
 
     def _refusal(self, target: Target) -> str | None:
         target.admit(self.models[-1])
@@ -124,8 +124,8 @@ class Sizes(Range):
         """Of the default's two, the one that users ship, if it can start."""
         options, settings = self.options, self.options.target_settings()
         if options.checks_both:
-            with suppress(OrtdiffError):
-                runtime = self._targets.beside(settings)
+            with suppress(NoAdapter):
+                runtime = self._targets.named(RUNTIME, settings)
                 _ = runtime.description  # waits until it has started
                 return self._accepting(runtime)
         return self._accepting(self._targets.named(options.target or OWN, settings))

@@ -4,7 +4,7 @@ What the caller gives wins over what the folder keeps, and that over the configu
 """
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -31,6 +31,7 @@ class Resolved:
     model: ModelSource
     runs: list[Options]  # one for each model of `against` on each target
     stored: Stored | None = None
+    has_own_inputs: bool = False  # the caller gave some beside the folder
 
 
 def stored_in(source: ModelSource) -> list[Stored]:
@@ -41,10 +42,13 @@ def stored_in(source: ModelSource) -> list[Stored]:
 
 def resolve_models(source: ModelSource, given: Mapping[str, Any], config: ConfigSource) -> list[Resolved]:
     """Every model that `source` stands for."""
-    return [
-        Resolved(each.model, [_under(run, each, given) for run in resolve_runs(_filled(given, each), config)], each)
-        for each in stored_in(source)
-    ] or [Resolved(source, resolve_runs(given, config))]
+    has_inputs = any(given.get(key) is not None for key in INPUT_OPTIONS)
+
+    def resolved(stored: Stored) -> Resolved:
+        runs = [_under(run, stored, given) for run in resolve_runs(_filled(given, stored), config)]
+        return Resolved(stored.model, runs, stored, has_inputs)
+
+    return list(map(resolved, stored_in(source))) or [Resolved(source, resolve_runs(given, config))]
 
 
 def resolve_model(source: Source, given: Mapping[str, Any], config: ConfigSource) -> tuple[Source | Path, Options]:
@@ -52,9 +56,13 @@ def resolve_model(source: Source, given: Mapping[str, Any], config: ConfigSource
     if not (stored := stored_in(source)):
         return source, resolve_options(given, config)
     if len(stored) > 1:
-        folders = [os.path.join(str(source), each.name) for each in stored]
-        raise OrtdiffError(f"{source!s} holds {len(stored)} models, and this command takes one: {listed(folders, 8)}")
+        raise too_many(source, stored, "this command")
     return stored[0].model, _under(resolve_options(_filled(given, stored[0]), config), stored[0], given)
+
+
+def too_many(source: ModelSource, stored: Sequence[Stored], taker: str) -> OrtdiffError:
+    folders = [os.path.join(str(source), each.name) for each in stored]
+    return OrtdiffError(f"{source!s} holds {len(stored)} models, and {taker} takes one: {listed(folders, 8)}")
 
 
 def _filled(given: Mapping[str, Any], stored: Stored) -> dict[str, Any]:

@@ -1,0 +1,101 @@
+"""A comparison that also judges the outputs which lie beside its inputs, in a recording or any test-data folder."""
+
+import filecmp
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ortdiff.findings import Finding
+from ortdiff.gate.options import Options
+from ortdiff.judge.metrics import identical
+from ortdiff.model.graph import Array, Model, Value
+from ortdiff.model.inputs import Inputs, load_inputs
+from ortdiff.model.inputs.sources import read_outputs
+from ortdiff.recorder.folder import MODEL, Recorded, read_recording
+from ortdiff.results import Comparison
+from ortdiff.search.received import Reception, judge_received
+from ortdiff.text import counted
+from ortdiff.verdict.weigh import LARGEST_SIZE
+from ortdiff.workflows.compare import OWN, Job, checking, concluded
+
+
+@dataclass(frozen=True)
+class Given:
+    """The outputs of one input set."""
+
+    outputs: Mapping[str, Array]
+    is_history: bool  # they come from another runtime, or from other settings, than the one that is asked about
+
+
+def outputs_beside(model: Model, inputs: Inputs, options: Options) -> dict[int, Given]:
+    """By input set."""
+    kinds = {name: model.declared[name].type.WhichOneof("value") for name in model.graph.outputs}
+    names = [name * (kinds[name] in ("tensor_type", None)) for name in model.graph.outputs]
+    given: dict[int, Given] = {}
+    for folder in dict.fromkeys(path.parent for path in inputs.files if path.match("input_*.pb")):
+        if _is_of(model, folder.absolute().parent) and (outputs := read_outputs(folder, names)):
+            own = load_inputs(model, folder)
+            places = (at for at, feeds in enumerate(inputs.sets) if at not in given and _same(feeds, own.sets[0]))
+            if not own.generated and (place := next(places, None)) is not None:
+                given[place] = Given(outputs, is_history(next(iter(read_recording(folder.parent)), None), options))
+    return given
+
+
+def is_history(recorded: object, options: Options) -> bool:
+    """What the application got on its release says nothing against another release, or other settings."""
+    if not isinstance(recorded, Recorded) or not recorded.target or options.target in (None, OWN):
+        return False
+    settings = ("target", "optimization", "provider_options", "session_options")
+    return any(getattr(options, name) != getattr(recorded, name) for name in settings)
+
+
+def _is_of(model: Model, folder: Path) -> bool:
+    """Test data that lie beside another model, such as the one that this was repaired from, hold that one's outputs."""
+    if not (other := folder / MODEL).is_file():
+        return True
+    return model.path is not None and (other.samefile(model.path) or filecmp.cmp(other, model.path, shallow=False))
+
+
+def _same(first: Mapping[str, Value], second: Mapping[str, Value]) -> bool:
+    def is_same(one: Value, other: Value) -> bool:
+        if isinstance(one, list) and isinstance(other, list):
+            return len(one) == len(other) and all(map(is_same, one, other))
+        return identical(one, other) if isinstance(one, np.ndarray) and isinstance(other, np.ndarray) else one is other
+
+    return first.keys() == second.keys() and all(is_same(value, second[name]) for name, value in first.items())
+
+
+def run_with_outputs(job: Job, given: Mapping[int, Given]) -> Comparison:
+    with checking(job) as (parts, _):
+        job.requests.progress("judging the recorded outputs", 0, 0)
+        receptions = {
+            place: judge_received(each.outputs, [part.sets[place] for part in parts if part.sets])
+            for place, each in given.items()
+        }
+    comparison = concluded(job, parts)
+    new = [(at, seen.wrong) for at, seen in receptions.items() if not (seen.is_repeated or given[at].is_history)]
+    sized = [
+        (math.inf if wrong.nonfinite or wrong.form else wrong.share or 0.0, at, wrong) for at, wrong in new if wrong
+    ]
+    if sized:
+        size, place, wrong = max(sized, key=lambda each: each[0])
+        tensor, size = wrong.outputs[0], min(size, LARGEST_SIZE)
+        comparison.findings.append(Finding("output/recorded", (), wrong, tensor=tensor, size=size, input_set=place))
+    comparison.notes.insert(0, _note(list(receptions.values()), is_told=bool(sized)))
+    return comparison
+
+
+def _note(receptions: Sequence[Reception], *, is_told: bool) -> str:
+    judged = [seen for seen in receptions if seen.judged]
+    wrong = [seen for seen in judged if seen.wrong]
+    if not judged:
+        return "The recorded outputs depend on random nodes, and were not judged."
+    if not wrong:
+        return f"The recorded outputs of {counted(len(judged), 'run')} are within tolerance."
+    text = f"The recorded outputs are wrong in {len(wrong)} of {counted(len(judged), 'run')}"
+    if all(seen.is_repeated for seen in wrong):
+        return f"{text}, just as the target's are here."
+    return f"{text}." if is_told else f"{text}. That does not count against another release, or other settings."
