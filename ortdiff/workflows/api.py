@@ -213,3 +213,9 @@ def files_of(model: Model) -> Iterator[Path]:
                 mapped.add(os.fspath(owner.filename))
             owner = owner.base
     yield from map(Path, mapped)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("compare", "assert_passes"):
+        raise AttributeError(name)
+    return getattr(importlib.import_module("ortdiff.workflows.check"), name)
