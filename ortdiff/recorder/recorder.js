@@ -111,6 +111,7 @@
   const { defineProperty } = Object;
   Object.defineProperty = function (owner, key, descriptor) {
     if (key === "logLevel" && owner?.wasm && owner.versions) latestEnv = owner;
+    if (key === "device" && owner === latestEnv?.webgpu) queueMicrotask(tellOfDevice);
     return defineProperty(owner, key, descriptor);
   };
 
@@ -139,13 +140,14 @@
     wrap(GPUAdapter.prototype, "requestDevice", async (request, values, { info }) => {
       const device = await request(...values);
       adapter = info?.description || `${info?.vendor ?? ""} ${info?.architecture ?? ""}`.trim() || null;
-      if (!isPage && latestEnv) setTimeout(() => neighbours().postMessage(deviceFacts(latestEnv)));
+      tellOfDevice();
       return device;
     });
   }
 
   // The TypeScript kernels define their device as a constant, and the C++ provider assigns it.
   const deviceFacts = (env) => ({ adapter, jsep: Object.getOwnPropertyDescriptor(env.webgpu, "device")?.writable === false });
+  const tellOfDevice = () => !isPage && latestEnv && neighbours().postMessage(deviceFacts(latestEnv));
 
   // A model that comes as bytes is known by the size of a file that the application has fetched.
   const fetched = new Map(); // by URL

@@ -24,6 +24,7 @@ from ortdiff.report import FORMATS
 from ortdiff.report.data import FindingReport, Report
 from ortdiff.report.matrix import Matrix
 from ortdiff.results import Comparison, Progress
+from ortdiff.targets import DEVICE
 from ortdiff.text import closest, name_matches
 from ortdiff.workflows.project import project_releases
 
@@ -132,6 +133,10 @@ def compare_loaded(
 
     with naming_generated(inputs):
         job = Job(models[0], inputs.sets, options, next(iter(models[1:]), None), progress, **shared)
+        if (options.target or "").startswith(DEVICE):
+            from ortdiff.workflows.probe_device import judge_device
+
+            return judge_device(job)
         if options.generate:
             return run_generation(job, inputs)
         given = outputs_beside(job.model, inputs, options) if judges_recorded and not job.second else {}

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ortdiff.devices.site import read_site
 from ortdiff.errors import OrtdiffError
 from ortdiff.gate.config import ConfigSource, resolve_options, resolve_runs
 from ortdiff.gate.options import Options
@@ -21,7 +22,7 @@ from ortdiff.text import listed
 Source = TypeVar("Source", bound=ModelSource)
 
 # Each gives the models that a path stands for, and none if it is not its kind of path.
-READERS: tuple[Callable[[Path], list[Stored]], ...] = (read_recording,)
+READERS: tuple[Callable[[Path], list[Stored]], ...] = (read_site, read_recording)
 
 INPUT_OPTIONS = ("inputs", "text", "image", "audio")
 

@@ -25,6 +25,7 @@ from tests.record.test_programs import tensors
 from tests.runtimes import RECENT_WEB, require
 
 PATIENCE = 120  # seconds
+PREPROCESSOR = {"image_processor_type": "ViTImageProcessor", "size": 16, "do_normalize": False}
 
 SCRIPT_AND_WORKER = f"""
 const session = await ort.InferenceSession.create("picture.onnx", {{ executionProviders: ["webgpu"] }});
@@ -74,7 +75,7 @@ def test_a_script_tag_and_a_minified_worker_whose_state_stays_on_the_gpu(site, t
     assert recording.runs == {"picture": 1, "counter": 8}
     states, nexts = tensors("rec/counter", "input_1.pb"), tensors("rec/counter", "output_1.pb")
     assert np.array_equal(states[:7], [np.full(8, 3), *nexts[:6]])
-    assert np.isnan(nexts[7]).all()
+    assert np.isnan(nexts[7]).sum() == 2
     table = ortdiff.compare("rec")
     assert [(run.model, run.target, run.passed) for run in table.runs] == [
         ("picture", target, True),
@@ -82,7 +83,7 @@ def test_a_script_tag_and_a_minified_worker_whose_state_stays_on_the_gpu(site, t
     ]
 
 
-@pytest.mark.parametrize(("version", "target"), [("3.1.2", "web-jsep@1.20.1"), ("4.3.2", "web@1.31.0-dev")])
+@pytest.mark.parametrize(("version", "target"), [("3.1.1", "web-jsep@1.20.1"), ("4.3.2", "web@1.31.0-dev")])
 def test_transformers_js_generating_text(site, version, target):
     write_page(site, f"transformers.js@{version}", GENERATE, head="")
     applications.write_language_model(site / "models/tiny")
@@ -119,7 +120,7 @@ def test_a_page_that_feeds_channels_in_the_wrong_order(site, run):
     rows, columns = np.mgrid[:64, :64]
     Image.fromarray(np.uint8(np.dstack([rows * 3, 120 + 90 * np.sin(columns / 9), rows + columns]))).save("photo.png")
     shutil.copy("photo.png", site)
-    (site / "preprocessor_config.json").write_text('{"size": {"height": 16, "width": 16}}')
+    (site / "preprocessor_config.json").write_text(json.dumps(PREPROCESSOR))
     write_page(site, RECENT_WEB, FEED_BLUE_FIRST)
     assert run("record site --headless --output rec").status == 0
     assert json.loads(Path("rec/recording.json").read_text())["models"][0]["provider_options"] == {

@@ -45,7 +45,9 @@ def test_only_a_version_with_webgpu_is_taken(tmp_path, version):
 
 
 def test_transformers_js_stands_for_its_runtime_unless_the_project_imports_that_too(tmp_path):
-    berry = '"@huggingface/transformers@npm:^3":\n  version: 3.8.1\n\n"onnxruntime-web@npm:1.20.1":\n  version: 1.20.1\n'
+    berry = (
+        '"@huggingface/transformers@npm:^3":\n  version: 3.8.1\n\n"onnxruntime-web@npm:1.20.1":\n  version: 1.20.1\n'
+    )
     write(tmp_path, "yarn.lock", berry)
     assert targets(tmp_path) == ["transformers.js@3.8.1"]
     write(tmp_path, "package.json", json.dumps({"dependencies": {"onnxruntime-web": "1.20.1"}}))

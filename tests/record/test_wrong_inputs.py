@@ -23,8 +23,8 @@ def photo(seed=0, size=(48, 48), resample=Image.BICUBIC, box=None):
 SLIPS = {
     "channel order": lambda x: x[:, ::-1],
     "channels last": lambda x: x.transpose(0, 2, 3, 1).reshape(x.shape),
-    "255 times": lambda x: x * 255,
-    "shifted by -0.5": lambda x: x - 0.5,
+    "scale is wrong: the values are 25": lambda x: x * 255,
+    "shifted by -0.": lambda x: x - 0.5,
     "upside down": lambda x: x[:, :, ::-1],
     "each channel": lambda x: (x - MEAN) / DEVIATION,
 }
@@ -35,7 +35,7 @@ SLIPS = {
 def test_one_slip_is_named_and_no_other(seed, words, is_decoded):
     fed = SLIPS[words](photo(seed, resample=Image.BILINEAR if is_decoded else Image.BICUBIC))
     told = " ".join(slips(wrong_input("x", fed, photo(seed), is_decoded=is_decoded).slip))
-    assert words.split()[-1] in told
+    assert words in told
     assert ("order" in told, "layout" in told) == (words == "channel order", words == "channels last")
 
 

@@ -61,5 +61,5 @@ def slips(slip: Slip) -> list[str]:
 
 
 def _numbers(values: tuple[float, ...]) -> str:
-    texts = [f"1/{1 / value:.4g}" if 0 < value < 0.02 and len(values) == 1 else f"{value:.4g}" for value in values]
+    texts = [f"1/{1 / value:.3g}" if 0 < value < 0.02 and len(values) == 1 else f"{value:.3g}" for value in values]
     return texts[0] if len(texts) == 1 else f"({', '.join(texts)})"
