@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise
 
 from ortdiff.judge.amplifiers import LARGE_ERROR
@@ -34,7 +35,8 @@ def origins(run: Run, shipped: Result, cases: Sequence[Case]) -> dict[str, Origi
     is_amplified, found = bool(amplifiers) and not is_coarse(run), {}
     for name in shipped.assessment.failing if shipped.assessment else ():
         nodes = ancestors([name], run.ledger.model.producers)
-        upstream = {each.name for node in nodes for each in (node, *node.inner_nodes())}
+        upstream = {node.name for node in nodes}
+        upstream.update(inner.name for node in nodes if node.subgraphs for inner in node.inner_nodes())
         growth = _growth(name, run.ledger, [node for node in amplifiers if node.name in upstream])
         found[name] = Origin(upstream, growth, is_amplified)
     return found
@@ -43,6 +45,7 @@ def origins(run: Run, shipped: Result, cases: Sequence[Case]) -> dict[str, Origi
 def _growth(name: str, ledger: Ledger, amplifiers: list[Node]) -> list[Node]:
     """The amplifiers on the largest error's way, else any before the output, else the way's start and steepest rise."""
 
+    @cache
     def error(node: Node) -> float:
         return max(map(severity, ledger.nodes[node.index].outputs), default=0.0)
 

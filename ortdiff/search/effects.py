@@ -14,6 +14,7 @@ class Effects:
     def __init__(self, lab: Lab, input_set: int, cases: Iterable[Case]) -> None:
         self._lab, self._number, self._run = lab, input_set, lab.runs[input_set]
         self._shipped = lab.shipped[input_set]
+        self.least_left = math.inf  # of the outputs' error, in any experiment so far
         # What a defect leaves in a shader cache or a buffer must not reach the next experiment.
         self._afresh = any(case.finding.kind == "fault" for case in cases)
 
@@ -24,6 +25,7 @@ class Effects:
             return None
         result = self._lab.run(Exact(self._number, frozenset(nodes), fits, self._afresh))
         left = result.error(assessment.telling if assessment else None)
+        self.least_left = min(left, self.least_left)
         if error == math.inf:
             return float(left < math.inf)
         return None if result.failure else max(0.0, 1 - left / error)

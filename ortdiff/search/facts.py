@@ -1,5 +1,6 @@
 """What the experiments on one input set showed. What was not measured keeps its default, and excuses nothing."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -56,6 +57,7 @@ class Facts:
     localised: Sequence[Case] = ()  # defects and amplifiers that show only as shipped
     rounding: Sequence[Case] = ()  # costly float16 nodes that no rule of the judge names
     joint_share: float | None = None  # of all the charges that have a share
+    least_left: float = math.inf  # the outputs' smallest error with any nodes exact
     floors: Mapping[str, Floor] = field(default_factory=dict)
     spoiled_by_loss: Collection[str] = ()  # the outputs that narrow types and changed weights spoil by themselves
     budget: Sequence[Costed] | None = None  # the largest first; None if it was not searched

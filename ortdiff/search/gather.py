@@ -55,22 +55,17 @@ class _Gathering:
         if is_runtime and is_close:
             self._try_alone(defects)
         self._measure(defects if shipped.passes else causes)
-        hidden = self._localiser.defects() if is_runtime and not defects and not self._is_explained else []
-        if hidden:
-            self._effects = Effects(self._lab, self._number, hidden)
-            self._measure(hidden)
-
-        facts = Facts(shipped, is_runtime, is_close, run.counterparts is not None, localised=hidden)
-        facts = replace(facts, wants_budget=run.ledger.requests.budget, converted=on_any_cpu(run, shipped))
-        if shipped.assessment and not shipped.passes and not self._is_explained:
-            facts = self._with_floors(facts)
+        facts = Facts(shipped, is_runtime, is_close, run.counterparts is not None, on_any_cpu(run, shipped))
+        facts = replace(facts, wants_budget=run.ledger.requests.budget)
+        if not self._is_explained:
+            facts = self._with_what_the_walk_hides(facts, may_hide=is_runtime and not defects)
         facts = self._with_budget(facts, recall)
         if not shipped.passes:
             self._try_those_that_hide_each_other()
             bypasses = bool(shipped.assessment) and self._effects.bypass_waivers()
             facts = replace(facts, origins=origins(run, shipped, [*self._charges, *facts.localised]))
             facts = replace(facts, bypasses_waivers=bypasses)
-        return replace(facts, measured=self._measured, joint_share=self._joint)
+        return replace(facts, measured=self._measured, joint_share=self._joint, least_left=self._effects.least_left)
 
     @property
     def _is_explained(self) -> bool:
@@ -91,8 +86,14 @@ class _Gathering:
         new = [case for case in cases if case.finding.kind in DEFECTS or self._measured[case].alone != 0]
         for case in new[:MAX_MEASURED]:
             self._run.ledger.requests.progress("measuring what the findings do", 0, 0)
-            self._note(case, share=self._effects.share_of([case]))
+            is_hidden = any(other is not case and self._makes_all_of_it(other) for other in new)
+            self._note(case, share=0.0 if is_hidden else self._effects.share_of([case]))
         self._add_suspects(new)
+
+    def _makes_all_of_it(self, case: Case) -> bool:
+        """Alone. Then making another exact takes nothing away."""
+        alone = self._measured.get(case, Measured()).alone or 0.0
+        return NEARLY_ALL * alone <= self._shipped.error() <= alone / NEARLY_ALL
 
     def _add_suspects(self, cases: Sequence[Case]) -> None:
         self._suspects += cases
@@ -106,15 +107,28 @@ class _Gathering:
         if len(self._suspects) > 1 and (shares < MOST or self._shipped.error() == math.inf):
             self._try_alone(self._suspects[:MAX_MEASURED])
 
-    def _with_floors(self, facts: Facts) -> Facts:
-        run, lossy = self._run, lossy_nodes(self._run)
-        starts = [] if is_coarse(run) else self._localiser.drift_starts()
-        floors = measure_floors(run, self._shipped.outputs, self._lab.plain_standard(self._number))
-        facts = replace(facts, localised=[*facts.localised, *starts], floors=floors)
-        if not lossy or not any(floor.admits for floor in floors.values()):
-            return facts
-        loss = self._effects.with_only(lossy, optimised=True).assessment
-        return replace(facts, spoiled_by_loss=loss.failing if loss else list(floors))
+    def _with_what_the_walk_hides(self, facts: Facts, may_hide: bool) -> Facts:
+        """Defects that show only as shipped, and the floor. Outputs that float16 spoils need no such defect."""
+        run, shipped, is_fine = self._run, self._shipped, not is_coarse(self._run)
+        hidden = self._localiser.defects(is_strict=is_fine) if may_hide else []
+        if not hidden and shipped.assessment and not shipped.passes:
+            floors = measure_floors(run, shipped.outputs, self._lab.plain_standard(self._number))
+            admitted = {name for name, floor in floors.items() if floor.admits}
+            spoiled = self._spoiled_by_loss() if admitted else []
+            facts = replace(facts, floors=floors, spoiled_by_loss=spoiled)
+            if is_fine:
+                return replace(facts, localised=self._localiser.drift_starts())
+            hidden = self._localiser.defects(is_strict=True) if may_hide and admitted.difference(spoiled) else []
+        if hidden:
+            self._effects = Effects(self._lab, self._number, hidden)
+            self._measure(hidden)
+        return replace(facts, localised=hidden)
+
+    def _spoiled_by_loss(self) -> list[str]:
+        if not (lossy := lossy_nodes(self._run)):
+            return []
+        assessment = self._effects.with_only(lossy, optimised=True).assessment
+        return assessment.failing if assessment else list(self._run.standard.outputs)
 
     def _with_budget(self, facts: Facts, recall: Recall | None) -> Facts:
         run, shipped = self._run, self._shipped

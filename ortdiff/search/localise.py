@@ -63,8 +63,11 @@ class Localiser:
         self._output_error = 0.0
         self._noisy: list[_Stretch] = []
 
-    def defects(self) -> list[Case]:
-        """They are looked for where the walk does not account for the outputs as shipped."""
+    def defects(self, *, is_strict: bool) -> list[Case]:
+        """They are looked for where the walk does not account for the outputs as shipped.
+
+        If it `is_strict`, an error that is only as large as the walk's does not account for outputs that fail.
+        """
         run, shipped = self._run, self._lab.shipped[self._number]
         if run.walked is None:
             return []
@@ -74,9 +77,9 @@ class Localiser:
         is_out = not shipped.passes and any(error_between(outputs[name], run.walked[name]) for name in outputs)
         if not is_out and (standard.is_close(outputs, run.walked) or standard.is_close(outputs)):
             return []
-        if shipped.passes and not run.is_healed:
+        if (shipped.passes or not is_strict) and not run.is_healed:
             walked = standard.assess(run.walked).error(shipped.assessment.telling)
-            if shipped.error() <= _AS_ROUNDED * walked:
+            if shipped.error() <= _AS_ROUNDED * walked < math.inf:
                 return []
         return self._explain_outputs(outputs)
 

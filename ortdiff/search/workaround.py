@@ -21,12 +21,16 @@ from ortdiff.targets.jobs import Level
 from ortdiff.targets.runtime import FORCE_CPU
 
 _WORTH_TELLING = 10  # times smaller an error, where no candidate repairs the outputs
+_AS_WELL = 1.5  # times an error: rounding elsewhere moves it by less
 _LEVELS: tuple[Level, ...] = ("all", "layout", "extended", "basic", "disabled")
 _LAYOUT, _WIDE_SUMS = "preferredLayout", "enableMatmulFp32Accumulation"
 
 
-def find_workaround(causes: Sequence[Case], lab: Lab) -> Workaround | None:
-    """One for all the `causes`: the outputs are right only once every one is avoided."""
+def find_workaround(causes: Sequence[Case], lab: Lab, left: float) -> Workaround | None:
+    """One for all the `causes`: the outputs are right only once every one is avoided.
+
+    With their nodes exact, this error is `left`. The search ends at a setting that does as well.
+    """
     tried: dict[int, Sequence[Result]] = {}
     settings = list(_candidates(causes, lab.target))
     for number, setting in enumerate(settings):
@@ -34,6 +38,8 @@ def find_workaround(causes: Sequence[Case], lab: Lab) -> Workaround | None:
         tried[number] = [replace(result, outputs={}) for result in lab.in_order(_applied(setting, lab.target.settings))]
         if all(result.passes for result in tried[number]):
             return Workaround("repairs", (setting,), _atol(lab.shipped), _atol(tried[number]))
+        if _error(tried[number]) <= min(_AS_WELL * left, _error(lab.shipped) / _WORTH_TELLING) < math.inf:
+            break
     if not tried:
         return None
     best = min(tried, key=lambda number: _error(tried[number]))
@@ -49,7 +55,11 @@ def _candidates(causes: Sequence[Case], target: Target) -> Iterator[Setting]:
     def is_free(option: str) -> bool:
         return target.has_option(option) and option not in own.provider_options
 
-    sums = [case for case in causes if case.finding.kind == "precision" and case.nodes[0].op in ops.PRODUCTS]
+    sums = [
+        case
+        for case in causes
+        if case.finding.kind == "precision" and any(node.op == "MatMulNBits" for node in case.nodes)
+    ]
     if sums and is_free(_WIDE_SUMS):
         yield Setting(provider_options={_WIDE_SUMS: "1"})
     lower = [level for level in _LEVELS[_LEVELS.index(own.optimization) + 1 :] if level != "layout"]

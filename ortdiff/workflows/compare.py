@@ -11,7 +11,7 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.evidence import NotChecked
 from ortdiff.findings import CAUSES, DEFECTS, OF_THE_FILE, Finding, Remark
 from ortdiff.gate.options import Options
-from ortdiff.lab.early import EarlyShipping, observed_lab
+from ortdiff.lab.early import Beside, observed_lab
 from ortdiff.lab.lab import Lab
 from ortdiff.lab.subject import Subject
 from ortdiff.lab.targets import OWN as OWN
@@ -98,9 +98,13 @@ def observe_sets(job: Job, target: Target) -> list[Run]:
     return job.subject.observe(target)
 
 
-def check(job: Job, target: Target, early: EarlyShipping | None = None) -> Checked:
+def check(job: Job, target: Target) -> Checked:
     """Node by node, and as shipped."""
-    lab, sets = observed_lab(job.subject, target, early), []
+    return _explained(job, observed_lab(job.subject, target))
+
+
+def _explained(job: Job, lab: Lab) -> Checked:
+    target, sets = lab.target, []
     for number, run in enumerate(lab.runs):
         charges = with_hazards_come_true(run.ledger.cases)
         facts = gather(lab, number, charges, partial(job.budgets.find, number) if job.budgets else None)
@@ -110,7 +114,7 @@ def check(job: Job, target: Target, early: EarlyShipping | None = None) -> Check
     cases = across_sets([each.cases for each in sets], target.name)
     notes = [*target.notes(), *(fluke(target.name, failure) for failure in lab.flukes)]
     report = TargetReport(target.name, target.description, "nodes")
-    return Checked(report, sets, [*refusals, *_with_remedies(job, cases, lab)], notes)
+    return Checked(report, sets, [*refusals, *_with_remedies(job, cases, lab, sets)], notes)
 
 
 def _check_by_default(job: Job, targets: OpenTargets) -> tuple[list[Checked], list[Target]]:
@@ -118,20 +122,20 @@ def _check_by_default(job: Job, targets: OpenTargets) -> tuple[list[Checked], li
     settings = job.options.target_settings()
     general = TargetSettings(adapter=settings.adapter, timeout=settings.timeout)
     for_runtime = replace(settings, browser=None, serve=None) if job.also else settings
-    early, missing = None, None
+    beside, missing = None, None
     try:
-        (runtime := targets.named(RUNTIME, for_runtime)).admit(job.shipped_model)
-        early = EarlyShipping.start(job.subject, runtime)
+        beside = Beside(job.subject, targets.named(RUNTIME, for_runtime))
     except NoAdapter as error:
         missing = error
-    checked = [targets.named(OWN, general)]
-    parts = [check(job, checked[0])]
-    try:
-        if not missing:
-            parts.append(check(job, runtime, early))
-            checked.append(runtime)
-    except NoAdapter as error:
-        missing = error
+    with beside or nullcontext():
+        checked = [targets.named(OWN, general)]
+        parts = [check(job, checked[0])]
+        try:
+            if beside:
+                parts.append(_explained(job, lab := beside.lab()))
+                checked.append(lab.target)
+        except NoAdapter as error:
+            missing = error
     if missing:
         if for_runtime != general:  # options that only it takes
             raise missing
@@ -145,7 +149,7 @@ def _check_by_default(job: Job, targets: OpenTargets) -> tuple[list[Checked], li
     return parts, checked
 
 
-def _with_remedies(job: Job, cases: Sequence[Case], lab: Lab) -> list[Case]:
+def _with_remedies(job: Job, cases: Sequence[Case], lab: Lab, sets: Sequence[Explained]) -> list[Case]:
     """Second opinions, a workaround and reproducers, as remarks."""
     causes = [case for case in cases if case.finding.kind in CAUSES and not case.finding.harmless]
     defects = [case for case in cases if case.finding.kind in DEFECTS or case in causes]
@@ -155,8 +159,8 @@ def _with_remedies(job: Job, cases: Sequence[Case], lab: Lab) -> list[Case]:
         for case in defects:
             if case.finding.kind == "fault" and case.witness:
                 remarks[case].append(second_opinion(job.model, case.witness, lab.target))
-        is_spoiled = any(case.finding.kind == "output" for case in cases)
-        if job.options.workaround and causes and is_spoiled and (workaround := find_workaround(causes, lab)):
+        left = [each.facts.least_left for each in sets if not each.assessment or each.assessment.failing]
+        if job.options.workaround and causes and left and (workaround := find_workaround(causes, lab, max(left))):
             remarks[max(causes, key=lambda case: case.finding.effect or 0.0)].append(workaround)
     if job.options.repro:
         from ortdiff.workflows.reproducer import write_reproducer
