@@ -66,7 +66,8 @@ def _matrix(matrix: Matrix) -> str:
     """The table, and under it the findings that fail, as far as there is room."""
     rows = matrix.rows()
     cells = map(_matrix_row, rows[:MAX_CELLS])
-    blocks = [f"## ortdiff: {matrix.verdict}", f"**{_code(matrix.answer(), MAX_LINE)}**", _table(TITLES, cells)]
+    word, answer = matrix.headline
+    blocks = [f"## ortdiff: {word}", f"**{_code(answer, MAX_LINE)}**", _table(TITLES, cells)]
     blocks.append("\n".join(f"- {_code(remark, MAX_LINE)}" for remark in matrix.remarks()[:MAX_NOTES]))
     is_cut = len(rows) > MAX_CELLS
     for row in rows:
