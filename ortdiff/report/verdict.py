@@ -7,6 +7,7 @@ from dataclasses import replace
 from ortdiff.evidence import Quantised, Saturation, Spoiled
 from ortdiff.findings import DEFECTS, KINDS, Kind
 from ortdiff.report.data import FindingReport, Report
+from ortdiff.report.sentences.outputs import caveats
 from ortdiff.results import TargetReport
 from ortdiff.text import counted, figure, plain
 
@@ -35,6 +36,7 @@ def verdict_text(report: Report) -> str:
     is_wrong = any(finding.fails and finding.rule != NO_RUNTIME for finding in report.findings)
     parts = [_why_it_fails(report) if is_wrong else _why_it_passes(report), excused and f"excused: {excused}"]
     if not is_wrong:
+        parts += caveats(report.outputs)
         unexcused = [finding for finding in report.findings if not finding.excused]
         parts.append(_counts([finding for finding in unexcused if finding.kind == "hazard"]))
         on_cpu = sum(node.ran_on == "cpu" for node in report.nodes)
