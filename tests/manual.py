@@ -129,6 +129,6 @@ def _for_kernels(folder):
 _OWN_FILES = {
     "docs/generate.md": _for_generation,
     "docs/inputs.md": _for_inputs,
-    "docs/fixing.md": _with_a_runtime_bug,
+    "docs/workarounds.md": _with_a_runtime_bug,
     "docs/kernels.md": _for_kernels,
 }
