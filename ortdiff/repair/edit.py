@@ -1,6 +1,6 @@
 """Build the nodes that take the place of one node, or stand before it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,9 +12,8 @@ from ortdiff.repair.draft import RANK, SMALL, Draft, Unfit, set_constant
 from ortdiff.repair.schemas import constant, infer, schema
 
 Operand: TypeAlias = ir.Value | Array | float | Sequence[float] | None
-Rewrite: TypeAlias = Callable[["Edit"], None]
 
-FLOAT16, FLOAT32, FLOAT64, INT64 = ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT64
+FLOAT16, FLOAT32, INT64 = ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.INT64
 END = 2**31 - 1  # of a Slice; web runtimes read 32 bits of it
 
 
@@ -46,6 +45,11 @@ def fixed_shape(value: ir.Value) -> list[int]:
 def contents(value: ir.Value | None) -> Array | None:
     tensor = constant(value)
     return None if tensor is None else tensor.numpy()
+
+
+def single_number(value: ir.Value | None) -> float | None:
+    array = contents(value)
+    return float(array.item()) if array is not None and array.size == 1 else None
 
 
 class Edit:
@@ -133,6 +137,29 @@ class Edit:
     def sizes(self, value: ir.Value, axes: int | Sequence[int]) -> ir.Value:
         """A scalar for one axis, and a vector for a list of them."""
         return self("Gather", self("Shape", value), axes if isinstance(axes, int) else list(axes))
+
+    def size(self, value: ir.Value, axes: Sequence[int]) -> ir.Value:
+        """Of these axes together, as a vector of one."""
+        return self("ReduceProd", self.sizes(value, axes)) if axes else self.value([1])
+
+    def axes_from(self, first: int) -> list[int]:
+        """Of the node's input. Counted from the end they need no rank, which may depend on the input."""
+        return list(range(first, 0 if first < 0 else rank_of(self.input())))
+
+    def reshape(self, value: ir.Value, shape: ir.Value) -> ir.Value:
+        """To a shape in which a zero is a zero. Reshape takes it for the input's own size, unless it is told."""
+        if self.draft.opset >= 14:
+            return self("Reshape", value, shape, allowzero=1)
+        # An empty tensor becomes a single element, which any shape can expand.
+        size = self("Reshape", self("Size", value), [1])
+        is_empty = self("Equal", size, 0)
+        flat = self.vector(self("Reshape", value, [-1]), self.cast(self.value([0]), dtype_of(value)))
+        some = self("Slice", flat, starts=[0], ends=self("Add", size, self.cast(is_empty, INT64)))
+        return self("Expand", self("Reshape", some, self("Where", is_empty, 1, shape)), shape)
+
+    def copy(self, value: ir.Value) -> ir.Value:
+        """Of floats. The optimiser removes an Identity, and a Mul by one."""
+        return self("Neg", self("Neg", value))
 
     def vector(self, *parts: ir.Value | Sequence[int]) -> ir.Value:
         return self("Concat", *(part for part in parts if isinstance(part, ir.Value) or len(part)), axis=0)

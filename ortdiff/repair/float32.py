@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from ortdiff.repair.draft import Draft
-from ortdiff.repair.edit import FLOAT16, FLOAT32, Edit, require
+from ortdiff.repair.edit import FLOAT16, FLOAT32
 from ortdiff.repair.retype import Retyping, can_retype, float_type, read_types, uses_type
 from ortdiff.repair.schemas import is_op, op_set
 
@@ -25,10 +25,6 @@ def widen(draft: Draft, names: Iterable[str]) -> list[str]:
     changed = [name for name, node in draft.nodes.items() if node in nodes and not is_op(node, "Cast")]
     Retyping(draft, {node for node in nodes if not is_float_cast(node)}, FLOAT32, read_types(draft)).run()
     return changed
-
-
-def in_float32(edit: Edit) -> None:
-    require(widen(edit.draft, [edit.node.name or ""]))
 
 
 def is_float_cast(node: ir.Node) -> bool:

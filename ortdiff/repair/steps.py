@@ -1,21 +1,24 @@
 """What the rewrites of a boundary share: the steps that round, and the arithmetic that leads to one."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 
+import onnx
 import onnx_ir as ir
 
-from ortdiff.repair.edit import Edit, dtype_of, require
-from ortdiff.repair.float32 import MOVING, widen
+from ortdiff.judge import ops
+from ortdiff.model.graph import Array, tensor
+from ortdiff.model.load import load_model
+from ortdiff.observe.cpu import ModelCpu
+from ortdiff.repair.edit import Edit, contents, dtype_of
 from ortdiff.repair.retype import float_type
 from ortdiff.repair.schemas import is_op, op_set
 
-ULP = 2.0**-23  # of float32, at most, relative to the number
 TRAIL_LENGTH = 8  # nodes
 
-_ARITHMETIC = op_set(
-    "Abs Add AveragePool Clip Div Exp GlobalAveragePool Log Max Mean Min Mul Neg Pow Reciprocal ReduceMean ReduceSum "
-    "Relu Softmax Sqrt Sub"
+_ARITHMETIC = (
+    ops.ARITHMETIC | ops.AVERAGING | op_set("Abs Clip Exp Log Max Min Neg Pow ReduceL2 ReduceSum Relu Softmax")
 )
+_PASSING = _ARITHMETIC | ops.MOVING | {"Cast"}
 
 
 def trail(step: ir.Node) -> list[ir.Node]:
@@ -23,16 +26,9 @@ def trail(step: ir.Node) -> list[ir.Node]:
     nodes, edge = {step: None}, [step]
     for _ in range(TRAIL_LENGTH):
         makers = (value.producer() for node in edge for value in node.inputs if value and float_type(value))
-        edge = [maker for maker in makers if maker and maker.op_type in _ARITHMETIC | MOVING and maker not in nodes]
+        edge = [maker for maker in makers if maker and maker.op_type in _PASSING and maker not in nodes]
         nodes.update(dict.fromkeys(edge))
     return list(nodes)
-
-
-def widen_trail(edit: Edit) -> None:
-    """Float16 is too coarse to tell a value on a boundary from its neighbour."""
-    nodes = trail(edit.node)
-    if any(float_type(value) == ir.DataType.FLOAT16 for node in nodes for value in node.inputs):
-        widen(edit.draft, [node.name or "" for node in nodes])
 
 
 def is_rounding(node: ir.Node) -> bool:
@@ -40,26 +36,12 @@ def is_rounding(node: ir.Node) -> bool:
     return (to_integer or is_op(node, "Floor", "Ceil", "Round")) and float_type(node.inputs[0]) is not None
 
 
-def settle(edit: Edit, floor: Callable[[float], ir.Value]) -> None:
-    """Feed the step a multiple of 1/4 that it rounds as it should its operand. `floor(k)` is that of k × the operand.
-
-    The mean of a floor and a ceiling is the number itself if it is whole, and else lies well inside the same interval.
-    """
-    require(is_rounding(edit.node))
-    if edit.node.op_type == "Floor":
-        edit.finish(floor(1.0))
-    elif edit.node.op_type == "Ceil":
-        edit.finish(edit("Neg", floor(-1.0)))
-    else:
-        factor = 2.0 if edit.node.op_type == "Round" else 1.0
-        edit.feed(0, edit("Mul", edit("Sub", floor(factor), floor(-factor)), 0.5 / factor))
-
-
-def scaled(edit: Edit, value: ir.Value, factor: float) -> ir.Value:
-    return value if factor == 1 else edit("Mul", value, factor)
-
-
-def raised(edit: Edit, value: ir.Value, ulps: float, *, least: float = 0.0) -> ir.Value:
-    """Higher by some ULP of the value, or of `least` where the value is smaller."""
-    size = edit("Abs", value)
-    return edit("Add", value, edit("Mul", edit("Add", size, least) if least else size, ulps * ULP))
+def on_cpu(edit: Edit, nodes: Sequence[ir.Node], feeds: Mapping[ir.Value, Array]) -> Array:
+    """The last node's output, now. What is not fed must be constant."""
+    read = dict.fromkeys(value for node in nodes for value in node.inputs if value)
+    given = {value.name or "": array for value in read if (array := feeds.get(value, contents(value))) is not None}
+    result = nodes[-1].outputs[0].name or ""
+    inputs, outputs = ([onnx.ValueInfoProto(name=name) for name in names] for names in (given, [result]))
+    graph = onnx.helper.make_graph([ir.serde.serialize_node(node) for node in nodes], "formula", inputs, outputs)
+    model = load_model(onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", edit.draft.opset)]))
+    return tensor(ModelCpu(model).compute(model.graph.nodes, given, [result])[result])

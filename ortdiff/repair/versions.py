@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from ortdiff.repair.draft import Draft
 from ortdiff.repair.edit import Edit
-from ortdiff.repair.function_body import function_body
+from ortdiff.repair.rewrites.function_body import spell_out
 from ortdiff.repair.schemas import schema
 
 _RENAMED_MODES = {"linear": "bilinear", "cubic": "bicubic"}  # of GridSample, in opset 20
@@ -22,7 +22,7 @@ def lower_opset(draft: Draft, highest: int) -> list[str]:
     spelled_out = []
     for name, node in list(draft.nodes.items()):
         if not node.domain and node.graph is not None and not _adapt(Edit(draft, node), stated):
-            function_body(Edit(draft, node), stated)
+            spell_out(Edit(draft, node), stated)
             spelled_out.append(name)
     return spelled_out
 

@@ -1,13 +1,15 @@
 """The geometry of a convolution or pool."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
 import onnx_ir as ir
 
-from ortdiff.repair.edit import END, Edit, fixed_shape
+from ortdiff.repair.edit import END, Edit, dtype_of, fixed_shape, require
 
 POOLS = ("MaxPool", "AveragePool")
+MAX_TAPS = 64  # places in a kernel that is spelled out
 
 
 class Window:
@@ -43,6 +45,24 @@ class Window:
     def pad(self, data: ir.Value, before: ir.Value, after: ir.Value, filler: float | ir.Value = 0.0) -> ir.Value:
         edit = self._edit
         return edit("Pad", data, pads=edit.vector([0, 0], before, [0, 0], after), constant_value=filler)
+
+    def pooled(self, compute: Callable[[ir.Value], ir.Value]) -> list[ir.Value]:
+        """Of the padded input. For an AveragePool, also of ones at the places that count, to divide by."""
+        edit, data, op = self._edit, self._edit.input(), self._edit.node.op_type
+        require(dtype_of(data).is_floating_point())
+        require(not any(output.uses() or output.is_graph_output() for output in edit.node.outputs[1:]))
+        before, after, extra = self.padding()
+        filler = float(np.finfo(dtype_of(data).numpy()).min) if op == "MaxPool" else 0.0
+        result = compute(self.pad(data, before, edit("Add", after, extra), filler))
+        if op != "AveragePool":
+            return [result]
+        ones = edit("Expand", edit.value(1.0, data), edit.vector([1, 1], edit.sizes(data, self.axes)))
+        counted = self.pad(ones, before, after, float(edit.setting("count_include_pad", 0)))
+        return [result, compute(self.pad(counted, edit.value([0] * self.rank), extra))]
+
+    def with_bias(self, result: ir.Value) -> ir.Value:
+        edit, bias = self._edit, self._edit.optional(2)
+        return result if bias is None else edit("Add", result, edit("Reshape", bias, [-1] + [1] * self.rank))
 
     def taps(self, padded: ir.Value) -> Iterator[tuple[Sequence[int], ir.Value]]:
         """For each place in the kernel, the samples that it meets."""

@@ -35,11 +35,26 @@ def ops(draft):
     return [node.op_type for node in draft.model.graph.all_nodes() if node.op_type != "Constant"]
 
 
+EXTREMES = np.float32([0, -0.0, 1e-45, -1e-40, 1.2e-38, 1e-20, 1, -1, 88, -104, 2**24, -1e19, 3.4e38, -3.4e38])
+NONFINITE = np.float32([np.inf, -np.inf, np.nan])
+
+
+def any_floats(count, seed=0):
+    """Every exponent is as likely as any other, and the special values come first."""
+    bits = np.random.default_rng(seed).integers(0, 2**32, count, np.uint32).view(np.float32)
+    return np.concatenate([EXTREMES, NONFINITE, np.where(np.isnan(bits), 0, bits)])
+
+
+def types_in(draft):
+    return {value.dtype.name for value in draft.values() if value.dtype}
+
+
 def assert_same(proto, rewrite, *feed_sets, name="y", atol=2e-5):
     """Returns the draft in which the node has been rewritten."""
     original = draft_of(proto)
     draft = rewritten(original, rewrite, [name])
     assert draft.proto({}).graph.node != original.proto({}).graph.node
+    assert "DOUBLE" not in types_in(draft)
     for feeds in feed_sets:
         for actual, expected in zip(on_cpu(draft, feeds), on_cpu(proto, feeds), strict=True):
             np.testing.assert_allclose(actual, expected, rtol=atol, atol=atol, strict=True)

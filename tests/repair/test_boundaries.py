@@ -1,154 +1,201 @@
-"""A repaired boundary gives the CPU's result, also when the arithmetic before it is as far off as WGSL allows."""
+"""A rewrite for a boundary changes nothing on the CPU, on any values, and gives the CPU's result on a GPU that errs."""
 
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from ortdiff.observe.run import Shipment, ship
 from ortdiff.repair.catalogue import rewritten
+from ortdiff.targets import open_target
+from ortdiff.targets.base import TargetSettings
 from tests.models import model, node, normal
-from tests.repair.support import assert_same, draft_of, dynamic, on_cpu, ops
+from tests.repair.support import any_floats, assert_same, draft_of, dynamic, on_cpu, ops
 
 STEPS = {"Floor": {}, "Ceil": {}, "Round": {}, "Cast": {"to": onnx.TensorProto.INT32}}
-WHOLE = np.arange(-3000, 3000, dtype=np.float32)
+ULPS = {"Div": 2.5, "Reciprocal": 2.5, "Sqrt": 4.5, "Pow": 50, "Log": 3, "Exp": 20, "ReduceMean": 2.5}
 
 
-def off_by(proto, ulps):
-    """As a GPU would compute it whose tensor `q` is this far off."""
+def floats(*arguments):
+    return np.arange(*arguments, dtype=np.float32)
+
+
+def erring(proto, sign):
+    """As a GPU would compute it whose every inexact op is as far off as WGSL allows."""
     proto = onnx.ModelProto.FromString(proto.SerializeToString())
-    place = next(place for place, maker in enumerate(proto.graph.node) if "q" in maker.output)
-    proto.graph.node[place].output[0] = "exact"
-    proto.graph.node.insert(place + 1, node("Mul", "exact error", "q", "error"))
-    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(1 + ulps * 2.0**-23), "error"))
+    for place, maker in reversed(list(enumerate(proto.graph.node))):
+        if maker.op_type in ULPS:
+            name, maker.output[0] = maker.output[0], f"exact{place}"
+            error = np.float32(1 + sign * ULPS[maker.op_type] * 2.0**-23)
+            proto.graph.node.insert(place + 1, node("Mul", f"exact{place} error{place}", name, f"err{place}"))
+            proto.graph.initializer.append(onnx.numpy_helper.from_array(error, f"error{place}"))
     return proto
 
 
-def assert_robust(proto, rewrite, feeds, ulps):
-    (expected,) = on_cpu(proto, feeds)
-    repaired = assert_same(proto, rewrite, feeds, atol=0).proto({})
-    assert any((on_cpu(off_by(proto, error), feeds)[0] != expected).any() for error in (-ulps, ulps))
-    for error in (-ulps, ulps):
-        np.testing.assert_array_equal(on_cpu(off_by(repaired, error), feeds)[0], expected)
+@pytest.fixture(scope="module")
+def gpus():
+    with (
+        open_target("wgpu", TargetSettings(arithmetic="low")) as low,
+        open_target("wgpu", TargetSettings(arithmetic="high")) as high,
+    ):
+        yield low, high
+
+
+@pytest.fixture
+def assert_exact(gpus):
+    def check(nodes, constants, rewrite, domain, *anything, name="y"):
+        """Bit for bit: on the CPU for `anything` and for nothing at all, and on erring GPUs for `domain`."""
+        proto = dynamic(model(nodes, domain, None, {k: np.float32(v) for k, v in constants.items()}))
+        empty = {key: value[:0] for key, value in domain.items()}
+        draft = assert_same(proto, rewrite, domain, empty, *anything, name=name, atol=0)
+        (expected,) = on_cpu(proto, domain)
+        assert any((on_cpu(erring(proto, sign), domain)[0] != expected).any() for sign in (-1, 1))
+        for sign in (-1, 1):
+            np.testing.assert_array_equal(on_cpu(erring(draft.proto({}), sign), domain)[0], expected)
+        loaded, every = draft.loaded(), 1 + len(expected) // 20_000
+        some = {key: np.ascontiguousarray(value[::every]) for key, value in domain.items()}
+        for gpu in gpus:
+            (got,) = ship([Shipment(loaded, loaded.graph.nodes, some, {"y": "y"})], gpu)
+            np.testing.assert_array_equal(got["y"], expected[::every])
+
+    return check
+
+
+@pytest.mark.parametrize("divisor", [3, -300, 262_143])
+def test_the_quotient_of_every_whole_number_in_a_stretch_of_each_size(divisor, assert_exact):
+    x = np.concatenate([floats(-50_000, 50_000), floats(2**24 - 100_000, 2**24), floats(1, 2**38, 2**22 + 12345)])
+    assert_exact([node("Div", "x d", "y")], {"d": divisor}, "exact-quotient", {"x": x}, {"x": any_floats(20_000)})
+
+
+def test_quotients_of_two_tensors(assert_exact):
+    k, d = (each.ravel() for each in np.meshgrid(floats(513), floats(1, 513)))
+    domain = {"x": np.concatenate([k * d, k * d - 1, 1e3 * normal(k.size)]), "d": np.tile(d, 3)}
+    specials = dict(zip("xd", (each.ravel() for each in np.meshgrid(*[any_floats(0)] * 2)), strict=True))
+    anything = {"x": any_floats(100_000), "d": any_floats(100_000, 1)}
+    assert_exact([node("Div", "x d", "y")], {}, "exact-quotient", domain, specials, anything)
+    assert_exact([node("Reciprocal", "x", "y")], {}, "exact-quotient", {"x": floats(1, 2**18)}, {"x": anything["x"]})
+
+
+def test_a_long_divisor_is_rarely_one_ulp_off():
+    feeds = {"x": normal(500_000), "d": normal(500_000, seed=1)}
+    repaired = rewritten(draft_of(model([node("Div", "x d", "y")], feeds)), "exact-quotient", ["y"]).proto({})
+    for sign in (-1, 1):
+        off = on_cpu(erring(repaired, sign), feeds)[0].view(np.int32) - (feeds["x"] / feeds["d"]).view(np.int32)
+        assert np.abs(off).max() <= 1
+        assert np.count_nonzero(off) < 5
 
 
 @pytest.mark.parametrize("step", STEPS)
-@pytest.mark.parametrize("divisor", [300, -14, 2.5 * 4])
-@pytest.mark.parametrize("rewrite", ["exact-quotient", "snap"])
-def test_quotients(step, divisor, rewrite):
-    nodes = [node("Div", "x d", "q"), node(step, "q", "y", **STEPS[step])]
-    assert_robust(model(nodes, {"x": WHOLE}, None, {"d": np.float32(divisor)}), rewrite, {"x": WHOLE}, 3)
+@pytest.mark.parametrize("root", [node("Sqrt", "x", "r"), node("Pow", "x half", "r")], ids=["Sqrt", "Pow"])
+def test_roots_at_and_beside_every_square(root, step, assert_exact):
+    squares = (floats(1, 8192) / 2) ** 2
+    x = np.concatenate([squares, squares + 1, np.floor(squares) - 1, floats(4096, 2**19, 97) ** 2]).clip(0)
+    anything = [] if step == "Cast" or root.op_type == "Pow" else [{"x": any_floats(20_000)}]
+    nodes = [root, node(step, "r", "y", **STEPS[step])]
+    assert_exact(nodes, {"half": 0.5}, "exact-root", {"x": x}, *anything, name="r")
 
 
-@pytest.mark.parametrize("step", ["Floor", "Ceil", "Cast"])
-def test_the_exact_forms_tell_a_boundary_from_its_neighbours(step):
-    def around(values):
-        return np.concatenate([values * np.float32(1 + ulps * 2.0**-23) for ulps in (-3, 0, 3)])
-
-    whole = np.arange(1, 2000, dtype=np.float32)
-    last = node(step, "q", "y", **STEPS[step])
-    feeds = {"x": around(whole * 37), "d": np.float32([37])}
-    assert_robust(model([node("Div", "x d", "q"), last], feeds), "exact-quotient", feeds, 3)
-    feeds = {"x": around(whole**2)}
-    assert_robust(model([node("Sqrt", "x", "q"), last], feeds), "exact-root", feeds, 5)
-    power = model([node("Pow", "x e", "q"), last], feeds, None, {"e": np.float32(0.5)})
-    assert_robust(power, "exact-root", feeds, 50)
+def test_a_root_keeps_its_special_values():
+    feeds = {"x": any_floats(1000)}
+    assert_same(model([node("Pow", "x e", "y")], feeds, None, {"e": np.float32(0.5)}), "exact-root", feeds, atol=2e-7)
 
 
-@pytest.mark.parametrize("op", ["Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"])
-def test_comparisons(op):
-    nodes = [node("Div", "x d", "q"), node(op, "q t", "y")]
-    assert_robust(model(nodes, {"x": WHOLE}, None, {"d": np.float32(7), "t": np.float32(-3)}), "snap", {"x": WHOLE}, 3)
+@pytest.mark.parametrize("count", [3, 9, 49])
+def test_means_of_whole_numbers(count, assert_exact):
+    x = np.random.default_rng(0).integers(0, 256, (2000, count)).astype(np.float32)
+    assert_exact([node("ReduceMean", "x", "y", axes=[-1])], {}, "exact-mean", {"x": x}, {"x": x[:, :0]})
+    assert_same(dynamic(model([node("Mean", "x x x", "y")], {"x": x})), "exact-mean", {"x": x}, atol=0)
+    feeds = {"x": x.reshape(40, 50, 1, count)}
+    assert_same(dynamic(model([node("GlobalAveragePool", "x", "y")], feeds)), "exact-mean", feeds, atol=0)
 
 
-def test_a_ratio_of_logarithms_snaps_to_its_buckets():
-    feeds = {"x": np.arange(1, 200, dtype=np.float32)}
-    nodes = [node("Log", "x", "l"), node("Div", "l b", "q"), node("Floor", "q", "y")]
-    assert_robust(model(nodes, feeds, None, {"b": np.log(np.float32(2))}), "wide-snap", feeds, 20)
+def test_remainders(gpus):
+    x, d = (each.ravel() for each in np.meshgrid(floats(-600, 600), np.float32([3, -7, 0.1, 33, 6.2831855])))
+    anything = {"x": any_floats(50_000), "d": any_floats(50_000, 1)[::-1].copy()}
+    large = {"x": 1e6 * normal(50_000), "d": normal(50_000, seed=1)}
+    proto = dynamic(model([node("Mod", "x d", "y", fmod=1)], anything))
+    loaded = assert_same(proto, "exact-remainder", anything, large, {"x": x, "d": d}, atol=0).loaded()
+    for gpu in gpus:
+        (got,) = ship([Shipment(loaded, loaded.graph.nodes, {"x": x, "d": d}, {"y": "y"})], gpu)
+        np.testing.assert_array_equal(got["y"], np.fmod(x, d))
 
 
-@pytest.mark.parametrize("step", STEPS)
-@pytest.mark.parametrize("base", [2, 10, 0.5])
-def test_thresholds_give_the_steps_of_the_cpu(step, base):
-    noise = np.exp(20 * normal(5000))
-    feeds = {"x": np.concatenate([np.arange(1, 70000, dtype=np.float32), noise, np.float32([0] * (step != "Cast"))])}
-    nodes = [node("Div", "x ten", "s"), node("Log", "s", "l"), node("Log", "b", "unit"), node("Div", "l unit", "q")]
-    constants = {"ten": np.float32(10), "b": np.float32(base)}
-    proto = model([*nodes, node(step, "q", "y", **STEPS[step])], feeds, None, constants)
-    assert "Div" not in ops(assert_same(proto, "thresholds", feeds, atol=0))
+def test_whole_powers(assert_exact):
+    anything = {"x": any_floats(5000)}
+    for base in (2, 10, -3):
+        assert_exact([node("Pow", "b x", "y")], {"b": base}, "whole-power", {"x": floats(-30, 31)}, anything)
+    for power in (2, 5):
+        x = floats(-27, 28)
+        assert_exact([node("Pow", "x e", "y")], {"e": power}, "whole-power", {"x": x}, anything)
+    x, e = (each.ravel() for each in np.meshgrid(floats(-300, 300), floats(24)))
+    fits = np.abs(x.astype(float)) ** e < 2**24
+    anything |= {"e": np.resize(np.float32([0, 1, 2, 0.5, -1, 31, 32, np.inf, np.nan]), anything["x"].size)}
+    assert_exact([node("Pow", "x e", "y")], {}, "whole-power", {"x": x[fits], "e": e[fits]}, anything)
+
+
+@pytest.mark.parametrize("step", [*STEPS, "Equal", "Less"])
+@pytest.mark.parametrize("base", [2, 0.1])
+def test_thresholds_of_a_logarithm(step, base, assert_exact):
+    domain = np.concatenate([floats(1, 65537), np.exp(10 * normal(2048)), 10 * np.float32(2) ** (floats(64) / 2)])
+    last = node(step, "q", "y", **STEPS[step]) if step in STEPS else node(step, "q three", "y")
+    nodes = [node("Div", "x ten", "s"), node("Log", "s", "l"), node("Div", "l unit", "q"), last]
+    constants = {"ten": 10, "unit": np.log(np.float32(base)), "three": 3 if base > 1 else -3}
+    assert_exact(nodes, constants, "thresholds", {"x": domain}, {"x": any_floats(20_000 - 17)})
+
+
+@pytest.mark.parametrize(
+    ("source", "x"), [(node("Exp", "x", "q"), np.log(floats(1, 1025))), (node("Pow", "x e", "q"), floats(256) ** 3)]
+)
+def test_thresholds_of_other_functions(source, x, assert_exact):
+    nodes = [source, node("Floor", "q", "y")]
+    assert_exact(nodes, {"e": 1 / 3}, "thresholds", {"x": x}, {"x": any_floats(20_000 - 17)})
 
 
 def test_a_constant_reciprocal_is_stored():
-    nodes = [node("Reciprocal", "d", "r"), node("Mul", "x r", "q"), node("Floor", "q", "y")]
-    draft = assert_same(model(nodes, {"x": WHOLE}, None, {"d": np.float32(41)}), "constants", {"x": WHOLE}, atol=0)
-    assert ops(draft) == ["Mul", "Floor"]
+    feeds = {"x": any_floats(100)}
+    proto = model([node("Reciprocal", "d", "r"), node("Mul", "x r", "y")], feeds, None, {"d": np.float32(41)})
+    assert ops(assert_same(proto, "constants", feeds, name="r", atol=0)) == ["Mul"]
 
 
-def test_arithmetic_on_the_cpu_keeps_its_rounding():
-    feeds = {"x": np.arange(5000, dtype=np.float32) / np.float32(10), "d": np.float32([0.1])}
-    nodes = [node("Reciprocal", "d", "r"), node("Mul", "x r", "q"), node("Floor", "q", "y")]
-    assert_same(model(nodes, feeds), "arithmetic-on-cpu", feeds, atol=0)
-
-
-def test_a_float16_quotient_is_rounded_in_float32():
-    feeds = {"x": np.arange(2000, dtype=np.float16)}
-    proto = model([node("Div", "x d", "q"), node("Floor", "q", "y")], feeds, None, {"d": np.float16(37)})
-    draft = assert_same(proto, "exact-quotient", feeds, atol=0)
-    assert draft.nodes["q"].outputs[0].dtype.numpy() == np.float32
+def test_an_angle_changes_only_for_zero_over_zero():
+    feeds = dict(zip("ab", (each.ravel() for each in np.meshgrid(*[any_floats(50)] * 2)), strict=True))
+    proto = model([node("Div", "a b", "q"), node("Atan", "q", "y")], feeds)
+    expected = np.where((feeds["a"] == 0) & (feeds["b"] == 0), 0, on_cpu(proto, feeds)[0])
+    np.testing.assert_array_equal(on_cpu(rewritten(draft_of(proto), "safe-angle", ["y"]), feeds)[0], expected)
 
 
 @pytest.mark.parametrize("op", ["Sin", "Cos"])
 def test_range_reduction(op):
-    x = np.random.default_rng(0).uniform(-1, 1, 4000).astype(np.float32) * np.logspace(0, 7, 4000, dtype=np.float32)
-    proto = rewritten(draft_of(model([node(op, "x", "y")], {"x": x})), "range-reduction", ["y"]).proto({})
+    x = np.random.default_rng(0).uniform(-1, 1, 40_000) * np.logspace(0, 7.3, 40_000)
+    feeds = {"x": np.concatenate([x.astype(np.float32), any_floats(2000)])}
+    proto = assert_same(model([node(op, "x", "y")], feeds), "range-reduction", feeds, atol=2e-6).proto({})
     proto.graph.output.add(name=proto.graph.node[-1].input[0])
-    result, angle = on_cpu(proto, {"x": x})
-    np.testing.assert_allclose(result, getattr(np, op.lower())(x.astype(np.float64)), atol=2e-6)
-    assert np.abs(angle[np.abs(x) < 1e5]).max() < np.pi + 0.02
+    assert np.abs(on_cpu(proto, feeds)[1][np.abs(feeds["x"]) < 1e5]).max() < np.pi + 0.02
 
 
 TRANSFORMS = ["asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners", "half_pixel_symmetric"]
-ROUNDINGS = {
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-}
+SCALES = st.sampled_from([0.6, 0.7, 1 / 3, 0.5, 1, 1.1, 1.5, 2, 2.3, 30])
 
 
-def resize(inputs, feeds, constants, transform, **settings):
-    nodes = [node("Resize", inputs, "y", coordinate_transformation_mode=transform, **settings)]
-    proto = model(nodes, feeds, None, constants, opset=19)
-    proto.graph.input[0].type.tensor_type.shape.dim[-1].dim_param = "length"
-    return proto
-
-
-@pytest.mark.parametrize("transform", TRANSFORMS)
-@pytest.mark.parametrize("rounding", ROUNDINGS)
-def test_nearest_resize_reads_the_samples_of_exact_arithmetic(transform, rounding):
-    feeds = {"x": normal(14), "sizes": np.array([46])}
-    proto = resize("x _ _ sizes", feeds, {}, transform, nearest_mode=rounding)
-    draft = rewritten(draft_of(proto), "integer-indices", ["y"])
-    assert "Resize" not in ops(draft)
-    for length, size in [(14, 46), (14, 2), (9, 1), (1, 5), (72, 21600), (10, 15)]:
-        index = np.arange(size)
-        place = (2 * index + 1) * length / (2 * size) - 0.5
-        if transform == "asymmetric" or (transform == "pytorch_half_pixel" and size == 1):
-            place = index * length / size
-        elif transform == "align_corners":
-            place = index * (length - 1) / max(1, size - 1)
-        feeds = {"x": np.arange(length, dtype=np.float32), "sizes": np.array([size])}
-        assert on_cpu(draft, feeds)[0].tolist() == np.clip(ROUNDINGS[rounding](place), 0, length - 1).tolist()
-
-
-@given(st.sampled_from(TRANSFORMS), st.sampled_from([0.7, 1 / 3, 0.5, 1.5, 2, 2.3, 300]), st.integers(3, 60))
-def test_resize_by_scales_follows_the_cpu(transform, scale, length):
-    feeds = [{"x": normal(2, size)} for size in (length, 10)]
-    constants = {"scales": np.float32([1, scale])}
-    assert_same(
-        resize("x _ scales", feeds[0], constants, transform, mode="linear"), "integer-indices", *feeds, atol=1e-4
+@given(
+    st.sampled_from(TRANSFORMS),
+    st.sampled_from(["floor", "ceil", "round_prefer_floor", "round_prefer_ceil", "linear", "cubic"]),
+    st.one_of(st.tuples(SCALES, SCALES).map(np.float32), st.tuples(*[st.integers(1, 46)] * 2).map(np.array)),
+    st.booleans(),
+)
+def test_resize_follows_the_cpu_at_every_size(transform, mode, target, is_fed):
+    is_nearest, has_sizes = mode not in ("linear", "cubic"), target.dtype == np.int64
+    assume(is_nearest or ((has_sizes or not is_fed) and list(target) != [1, 1]))
+    settings = {"nearest_mode": mode} if is_nearest else {"mode": mode}
+    resize = node(
+        "Resize", "x _ _ t" if has_sizes else "x _ t", "y", coordinate_transformation_mode=transform, **settings
     )
-    assert_same(resize("x _ scales", feeds[0], constants, transform), "indices-on-cpu", *feeds, atol=0)
+    fed = {"t": target} if is_fed else {}
+    feeds = [{"x": normal(*shape), **fed} for shape in ((14, 100), (1, 5), (5, 7), (9, 35), (4, 1))]
+    proto = dynamic(model([resize], feeds[0], None, {} if is_fed else {"t": target}, opset=19))
+    rewrite, atol = ("indices-on-cpu", 0) if is_nearest else ("integer-indices", 2e-4)
+    assert_same(proto, rewrite, *feeds, atol=atol)
 
 
 def test_resize_leaves_the_axes_that_an_exporter_copies():
@@ -160,11 +207,4 @@ def test_resize_leaves_the_axes_that_an_exporter_copies():
     ]
     feeds = {"x": normal(2, 3, 5)}
     proto = dynamic(model(nodes, feeds, None, {"zero": [0], "two": [2], "size": [12]}))
-    assert ops(assert_same(proto, "integer-indices", feeds, {"x": normal(1, 2, 7)})).count("Range") == 1
-
-
-@pytest.mark.parametrize("transform", TRANSFORMS)
-def test_cubic_resize(transform):
-    feeds = {"x": normal(5, 9)}
-    proto = resize("x _ _ sizes", feeds, {"sizes": [12, 4]}, transform, mode="cubic")
-    assert_same(proto, "integer-indices", feeds, {"x": normal(5, 3)})
+    assert ops(assert_same(proto, "indices-on-cpu", feeds, {"x": normal(1, 2, 7)})).count("Range") == 1

@@ -1,36 +1,44 @@
-"""Spell a normalisation out in float32, taking the variance from the deviations: one pass loses it to a large mean."""
+"""Spell a normalisation out in float32, taking the variance from the deviations: one pass loses it to a large mean.
+
+Domain: the norms below in float16 or float32, where no node reads their statistics, on values whose squares fit.
+"""
 
 import onnx_ir as ir
 
 from ortdiff.repair.draft import Unfit
 from ortdiff.repair.edit import FLOAT32, Edit, dtype_of, rank_of, require
+from ortdiff.repair.retype import float_type
+from ortdiff.repair.rewrites import rewrite
 
 
-def two_pass_norm(edit: Edit) -> None:
+@rewrite("two-pass", "subtracts the mean before it takes the variance", "two-pass", cost=6)
+def two_pass(edit: Edit) -> None:
     op = edit.node.op_type
-    require("Norm" in op)
+    require("Norm" in op and float_type(edit.input()))
     data, first, second, third, fourth = (value and edit.cast(value, FLOAT32) for value in map(edit.optional, range(5)))
     assert data is not None
-    rank, extras = rank_of(edit.input()), []
+    extras = []
 
     def channels(value: ir.Value | None) -> ir.Value:
-        return edit("Reshape", value, [-1] + [1] * (rank - 2))
+        return edit("Reshape", value, [-1] + [1] * (rank_of(edit.input()) - 2))
 
     if op in ("LayerNormalization", "SimplifiedLayerNormalization", "RMSNormalization"):
-        axes = list(range(edit.setting("axis", -1) % rank, rank))
+        axes = edit.axes_from(edit.setting("axis", -1))
         result = _affine(edit, _normalised(edit, data, axes, centred=op == "LayerNormalization"), first, second)
     elif op in ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"):
         centred = op == "SkipLayerNormalization"
         shift, bias = (third, fourth) if centred else (None, third)
         total = _affine(edit, edit("Add", data, first), None, bias)
-        result = _affine(edit, _normalised(edit, total, [rank - 1], centred=centred), second, shift)
-        require(not any(output.uses() for output in edit.node.outputs[1:3]))
+        result = _affine(edit, _normalised(edit, total, [-1], centred=centred), second, shift)
+        require(not any(output.uses() or output.is_graph_output() for output in edit.node.outputs[1:3]))
         extras = [total] * (len(edit.node.outputs) - 1)
     elif op == "InstanceNormalization":
-        result = _affine(edit, _normalised(edit, data, list(range(2, rank))), channels(first), channels(second))
+        result = _affine(edit, _normalised(edit, data, edit.axes_from(2)), channels(first), channels(second))
     elif op == "GroupNormalization" and edit.draft.opset >= 21:
-        groups = _normalised(edit, edit("Reshape", data, [0, edit.setting("num_groups"), -1]), [2])
-        result = _affine(edit, edit("Reshape", groups, edit("Shape", data)), channels(first), channels(second))
+        count, rest = edit.setting("num_groups"), edit.size(data, edit.axes_from(1))
+        groups = edit.reshape(data, edit.vector(edit.sizes(data, [0]), [count], edit("Div", rest, count)))
+        normal = edit.reshape(_normalised(edit, groups, [2]), edit("Shape", data))
+        result = _affine(edit, normal, channels(first), channels(second))
     elif op == "BatchNormalization" and not edit.setting("training_mode"):
         gain = edit("Div", first, edit("Sqrt", edit("Add", fourth, edit.setting("epsilon", 1e-5))))
         result = _affine(edit, edit("Sub", data, channels(third)), channels(gain), channels(second))

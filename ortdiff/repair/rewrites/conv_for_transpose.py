@@ -1,18 +1,21 @@
 """A ConvTranspose as a Conv that computes each phase of the stride in channels of its own, which are then interleaved.
 
 That takes as many multiplications as the original; filling the input with zeros would take `stride` times as many.
+
+Domain: weights of a fixed shape, on finite values. An infinity or NaN may reach one stride further than it did.
 """
 
 import math
 
 import onnx_ir as ir
 
-from ortdiff.repair.conv import with_bias
 from ortdiff.repair.edit import END, Edit, fixed_shape, require
+from ortdiff.repair.rewrites import rewrite
 from ortdiff.repair.windows import Window
 
 
-def as_conv(edit: Edit) -> None:
+@rewrite("conv-for-transpose", "runs as a Conv", cost=11)
+def conv_for_transpose(edit: Edit) -> None:
     edit.expect("ConvTranspose")
     window, groups = Window(edit), edit.setting("group", 1)
     rank, strides = window.rank, window.strides
@@ -31,13 +34,13 @@ def as_conv(edit: Edit) -> None:
         "Conv", edit.input(), weights, group=groups, kernel_shape=taps, pads=pads, strides=ones, dilations=ones
     )
 
-    sizes = edit.sizes(phases, window.axes)
-    apart = edit("Reshape", phases, edit.vector([-1], strides, sizes))
+    batch, sizes = edit.sizes(phases, [0]), edit.sizes(phases, window.axes)
+    apart = edit.reshape(phases, edit.vector(edit("Mul", batch, outputs), strides, sizes))
     order = [0, *(axis for number in range(1, rank + 1) for axis in (rank + number, number))]
-    shape = edit.vector([-1, outputs], edit("Mul", sizes, strides))
-    whole = edit("Reshape", edit("Transpose", apart, perm=order), shape)
+    shape = edit.vector(batch, [outputs], edit("Mul", sizes, strides))
+    whole = edit.reshape(edit("Transpose", apart, perm=order), shape)
     ends = [-(extra + added * stride) or END for extra, added, stride in zip(surplus, more, strides, strict=True)]
-    edit.finish(with_bias(edit, edit("Slice", whole, starts=before, ends=ends, axes=window.axes), window))
+    edit.finish(window.with_bias(edit("Slice", whole, starts=before, ends=ends, axes=window.axes)))
 
 
 def _cropping(edit: Edit, window: Window) -> tuple[list[int], list[int]]:

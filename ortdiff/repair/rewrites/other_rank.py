@@ -1,15 +1,20 @@
-"""Run a node at the rank and along the axis that runtimes are most often tested with."""
+"""Run a node at the rank and along the axis that runtimes are most often tested with.
+
+Domain: windows over one axis, Resize below rank 4, the softmaxes, MatMul, reductions and Transpose, on any values.
+"""
 
 import onnx_ir as ir
 
 from ortdiff.repair.draft import Unfit
 from ortdiff.repair.edit import Edit, contents, rank_of, require
+from ortdiff.repair.rewrites import rewrite
 from ortdiff.repair.windows import POOLS, Window
 
 SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 _NEUTRAL = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 0}
 
 
+@rewrite("other-rank", "runs at another rank", cost=9)
 def other_rank(edit: Edit) -> None:
     op = edit.node.op_type
     if op in ("Conv", "ConvTranspose", *POOLS):
@@ -56,12 +61,12 @@ def _softmax_of_rows(edit: Edit) -> None:
     data = edit.input()
     if edit.draft.opset < 13:  # it covers every axis from `axis` on
         rows = edit("Flatten", data, axis=edit.setting("axis", 1) % rank_of(data))
-        edit.finish(edit("Reshape", edit.again(rows, axis=1), edit("Shape", data)))
+        edit.finish(edit.reshape(edit.again(rows, axis=1), edit("Shape", data)))
         return
     order = _swap(rank_of(data), edit.setting("axis", -1), -1)
     turned = edit("Transpose", data, perm=order)
     rows = edit.again(edit("Flatten", turned, axis=len(order) - 1), axis=1)
-    edit.finish(edit("Transpose", edit("Reshape", rows, edit("Shape", turned)), perm=order))
+    edit.finish(edit("Transpose", edit.reshape(rows, edit("Shape", turned)), perm=order))
 
 
 def _product_of_matrices(edit: Edit) -> None:
@@ -76,7 +81,7 @@ def _product_of_matrices(edit: Edit) -> None:
         return
     require(ranks[0] > 2 == ranks[1])
     shape = edit.vector(edit.sizes(left, range(ranks[0] - 1)), edit.sizes(right, [1]))
-    edit.finish(edit("Reshape", edit.again(edit("Flatten", left, axis=ranks[0] - 1), right), shape))
+    edit.finish(edit.reshape(edit.again(edit("Flatten", left, axis=ranks[0] - 1), right), shape))
 
 
 def _reduce_rows(edit: Edit) -> None:
@@ -85,7 +90,7 @@ def _reduce_rows(edit: Edit) -> None:
     axes = sorted(axis % rank for axis in edit.setting("axes") or range(rank))
     others = [axis for axis in range(rank) if axis not in axes]
     rows = edit("Flatten", edit("Transpose", data, perm=others + axes), axis=len(others))
-    result = edit("Reshape", edit.again(rows, axes=[1], keepdims=1), edit.sizes(data, others))
+    result = edit.reshape(edit.again(rows, axes=[1], keepdims=1), edit.sizes(data, others))
     edit.finish(edit("Unsqueeze", result, axes=axes) if edit.setting("keepdims", 1) else result)
 
 
@@ -96,14 +101,11 @@ def _transpose_in_swaps(edit: Edit) -> None:
     for place, axis in enumerate(wanted):
         if (found := order.index(axis)) == place:
             continue
-        before, passed = (
-            edit("ReduceProd", edit.vector([1], edit.sizes(edit.input(), part)))
-            for part in (order[:place], order[place:found])
-        )
-        four = edit("Reshape", result, edit.vector(before, passed, edit.sizes(edit.input(), [axis]), [-1]))
+        parts = order[:place], order[place:found], [axis], order[found + 1 :]
+        four = edit.reshape(result, edit.vector(*(edit.size(edit.input(), part) for part in parts)))
         result = edit.again(four, perm=[0, 2, 1, 3])
         order.insert(place, order.pop(found))
-    edit.finish(edit("Reshape", result, edit.sizes(edit.input(), order)))
+    edit.finish(edit.reshape(result, edit.sizes(edit.input(), order)))
 
 
 def _swap(rank: int, first: int, second: int) -> list[int]:

@@ -1,4 +1,7 @@
-"""Expand a node's inputs to their full shape first, so that its kernel has nothing to broadcast."""
+"""Expand a node's inputs to their full shape first, so that its kernel has nothing to broadcast.
+
+Domain: elementwise ops, MatMul of batches, the bias of a Gemm and that of an attention op, on any values.
+"""
 
 from functools import reduce
 
@@ -6,6 +9,7 @@ import onnx_ir as ir
 
 from ortdiff.repair.draft import Unfit
 from ortdiff.repair.edit import Edit, rank_of, require
+from ortdiff.repair.rewrites import rewrite
 from ortdiff.repair.schemas import op_set
 
 _ELEMENTWISE = op_set(
@@ -14,6 +18,7 @@ _ELEMENTWISE = op_set(
 _BIAS_POSITIONS = {"MultiHeadAttention": 5, "Attention": 5, "GroupQueryAttention": 10}
 
 
+@rewrite("explicit-broadcasts", "gets its inputs at their full shape", cost=15)
 def explicit_broadcasts(edit: Edit) -> None:
     node = edit.node
     if node.op_type in _ELEMENTWISE:

@@ -1,4 +1,4 @@
-"""Each move against a runtime's defect computes what the node did, at any size."""
+"""Each rewrite against a runtime's defect computes what the node did, at any size and on any values."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from ortdiff.repair.catalogue import rewritten
 from ortdiff.repair.draft import Unfit
 from ortdiff.repair.versions import lower_opset
 from tests.models import model, node, normal
-from tests.repair.support import assert_same, draft_of, dynamic, on_cpu, ops
+from tests.repair.support import EXTREMES, NONFINITE, assert_same, draft_of, dynamic, on_cpu, ops
 
 MS = {"domain": "com.microsoft"}
 X = normal(2, 4, 3, 5)
@@ -45,9 +45,10 @@ def windows(draw, op):
         groups = settings["group"] = draw(st.sampled_from([1, 1, 2, 6]))
         channels = (6, 2) if op == "ConvTranspose" else (6, 6 // groups)
         constants = {"w": gain(*channels, *settings["kernel_shape"]), "b": gain(2 * groups if "Tr" in op else 6)}
-    feeds = [{"x": normal(batch, 6, *each(8, 12))} for batch in (1, 2)]
+    feeds = [{"x": normal(batch, 6, *each(8, 12))} for batch in (1, 2, 0)]
     nodes = [node(op, " ".join(["x", *constants]), "y", **settings)]
-    return dynamic(model(nodes, feeds[0], None, constants, opset=19)), feeds
+    opset = 19 if op == "AveragePool" else draw(st.sampled_from([11, 19]))
+    return dynamic(model(nodes, feeds[0], None, constants, opset=opset)), feeds
 
 
 @pytest.mark.parametrize(
@@ -56,6 +57,7 @@ def windows(draw, op):
         *(("Conv", rewrite) for rewrite in ("explicit-pads", "other-rank", "padded-channels", "conv-by-products")),
         *((op, rewrite) for op in ("MaxPool", "AveragePool") for rewrite in ("explicit-pads", "pool-by-slices")),
         ("MaxPool", "other-rank"),
+        ("AveragePool", "exact-mean"),
         ("ConvTranspose", "conv-for-transpose"),
         ("ConvTranspose", "other-rank"),
     ],
@@ -138,7 +140,12 @@ CASES = [
         {"num_heads": 2, **MS},
         17,
     ),
-    *((rewrite, "Tanh", X, {}, {}, 17) for rewrite in ("cpu", "unfuse", "copy-inputs")),
+    *((rewrite, "Tanh", X, {}, {}, 17) for rewrite in ("unfuse", "copy-inputs")),
+    ("float32", "Tanh", X.astype(np.float16), {}, {}, 17),
+    ("formula", "Mish", 30 * X, {}, {}, 18),
+    ("lookup", "Transpose", X, {}, {}, 12),
+    ("other-rank", "Transpose", X, {}, {"perm": [2, 0, 3, 1]}, 11),
+    ("explicit-broadcasts", "Where", X > 0, {"a": gain(5), "b": gain(3, 1)}, {}, 17),
     ("lookup", "Pad", X, {"p": [0, 0, 1, 2, 0, 1, 0, 2], "v": np.float32(7)}, {}, 17),
     ("lookup", "Pad", X, {"p": [0, 0, 1, 2, 0, 0, 0, 2]}, {"mode": "reflect"}, 17),
     ("lookup", "Trilu", X, {}, {}, 17),
@@ -146,7 +153,7 @@ CASES = [
     ("lookup", "Where", X > 0, {"a": gain(5), "b": gain(3, 1)}, {}, 17),
     ("lookup", "ScatterND", ROWS, {"i": [[2], [0]], "u": gain(2, 8)}, {}, 17),
     ("cpu", "Div", np.int32([7, -7]), {"b": np.int32(2)}, {}, 17),
-    ("cpu", "Sub", np.array([2**40 + 1, 3]), {"b": [2**40, 5]}, {}, 17),
+    ("cpu", "Mul", np.int32([2**30 + 1, -3]), {"b": np.int32(5)}, {}, 17),
 ]
 
 
@@ -154,7 +161,31 @@ CASES = [
 def test_one_node(rewrite, op, x, constants, settings, opset):
     stored = {name: value for name, value in constants.items() if name != "_"}
     proto = model([node(op, " ".join(["x", *constants]), "y", **settings)], {"x": x}, None, stored, opset)
-    assert_same(dynamic(proto), rewrite, {"x": x})
+    feeds = [{"x": each} for each in variants(x, rewrite, op) if runs(dynamic(proto), {"x": each})]
+    assert feeds[0]["x"] is x
+    assert_same(proto, rewrite, *feeds, atol=1e-3 if x.dtype == np.float16 else 2e-5)
+
+
+def variants(x, rewrite, op):
+    """Other sizes, and other values. Where a sum mixes them, its order would decide what extreme ones give."""
+    yield x
+    for axis in range(x.ndim):
+        yield from (x.take(np.arange(size), axis, mode="wrap") for size in (0, 1, 2 * x.shape[axis]))
+    if x.dtype.kind == "f":
+        yield from (np.zeros_like(x), x * x.dtype.type(1e-40))
+        is_mixing = any(word in op for word in ("Norm", "MatMul", "Gemm", "Reduce", "Pool", "Attention", "oftmax"))
+        if not is_mixing and op not in ("Resize", "RotaryEmbedding"):
+            with np.errstate(over="ignore"):
+                yield np.resize(np.concatenate([NONFINITE, EXTREMES]), x.shape).astype(x.dtype)
+        elif "oftmax" in op:
+            yield from (x * 1e30, np.where(x > 1, -np.inf, x))
+
+
+def runs(proto, feeds):
+    try:
+        return on_cpu(proto, feeds)
+    except Exception:  # ONNX Runtime's errors share no base class
+        return None
 
 
 def test_two_passes_keep_the_variance_and_are_not_fused_again():
@@ -180,10 +211,12 @@ def test_stages_bind_at_most_eight_buffers(count, opset):
     assert_same(proto, "formula", feeds, *others, name="split/Split")
 
 
-def test_what_has_no_float64_kernel_is_not_sent_to_the_cpu():
-    proto = model([node("Conv", "x w", "y")], {"x": X}, None, {"w": gain(1, 4, 1, 1)})
+@pytest.mark.parametrize(
+    ("rewrite", "op"), [("cpu", "Tanh"), ("function-body", "Softplus"), ("function-body", "ReduceLogSumExp")]
+)
+def test_what_needs_float64_or_would_overflow_is_refused(rewrite, op):
     with pytest.raises(Unfit):
-        rewritten(draft_of(proto), "cpu", ["y"])
+        rewritten(draft_of(model([node(op, "x", "y")], {"x": X}, opset=18)), rewrite, ["y"])
 
 
 def test_a_lower_opset_spells_out_the_ops_that_it_lacks():

@@ -1,15 +1,20 @@
-"""MultiHeadAttention as products and a Softmax."""
+"""MultiHeadAttention as products and a Softmax.
+
+Domain: separate queries, keys and values, with a bias, a cache, and a mask of keys or of pairs, on finite values.
+"""
 
 import math
 
 import onnx_ir as ir
 
 from ortdiff.repair.edit import FLOAT32, Edit, dtype_of, rank_of, require
+from ortdiff.repair.rewrites import rewrite
 
 _MASKED = -10000.0  # ONNX Runtime's default
 
 
-def by_products(edit: Edit) -> None:
+@rewrite("attention-by-products", "is spelled out as products and a Softmax", cost=18)
+def attention_by_products(edit: Edit) -> None:
     edit.expect("MultiHeadAttention")
     bias, mask, score_bias, *past = (edit.optional(position) for position in range(3, 8))
     require(not any(edit.node.inputs[8:]) and rank_of(edit.input()) == 3)
@@ -20,9 +25,10 @@ def by_products(edit: Edit) -> None:
             if bias is not None:
                 end = edit("Add", start, edit.sizes(value, [2]))
                 value, start = edit("Add", value, edit("Slice", bias, starts=start, ends=end)), end
-            value = edit("Transpose", edit("Reshape", value, [0, 0, heads, -1]), perm=[0, 2, 1, 3])
+            shape = edit.vector(edit.sizes(value, [0, 1]), [heads], edit("Div", edit.sizes(value, [2]), heads))
+            value = edit("Transpose", edit.reshape(value, shape), perm=[0, 2, 1, 3])
         else:
-            require(rank_of(value) == 4)
+            require(rank_of(value) == 4 and bias is None)
         parts.append(value)
     query = parts[0]
     key, value = (
@@ -35,12 +41,17 @@ def by_products(edit: Edit) -> None:
         scores = edit("Add", scores, score_bias)
     if mask is not None:
         require(rank_of(mask) in (2, 3))
-        seen = edit("Unsqueeze", edit.cast(mask, dtype), axes=[1, 2] if rank_of(mask) == 2 else [1])
+        seen = edit(
+            "Unsqueeze",
+            edit.cast(edit("Greater", mask, edit.cast(edit.value(0), dtype_of(mask))), dtype),
+            axes=[1, 2] if rank_of(mask) == 2 else [1],
+        )
         scores = edit("Add", scores, edit("Mul", edit("Sub", 1.0, seen), edit.setting("mask_filter_value", _MASKED)))
     if edit.setting("unidirectional"):
         scores = edit("Where", _is_ahead(edit, query, key), edit.value(-math.inf, scores), scores)
     mixed = edit("MatMul", edit("Softmax", scores, axis=3), value)
-    edit.finish(edit("Reshape", edit("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, -1]), key, value)
+    shape = edit.vector(edit.sizes(mixed, [0, 2]), edit.size(mixed, [1, 3]))
+    edit.finish(edit.reshape(edit("Transpose", mixed, perm=[0, 2, 1, 3]), shape), key, value)
 
 
 def _is_ahead(edit: Edit, query: ir.Value, key: ir.Value) -> ir.Value:

@@ -1,4 +1,7 @@
-"""Keep a weight that is too large for one binding in blocks of columns."""
+"""Keep a weight that is too large for one binding in blocks of columns.
+
+Domain: a matrix that one MatMul or Gather reads and no other node, on any values.
+"""
 
 import math
 
@@ -7,10 +10,12 @@ import numpy as np
 from ortdiff.judge.predictions import BINDING_BYTES
 from ortdiff.repair.draft import LOCATION
 from ortdiff.repair.edit import Edit, contents, dtype_of, require
+from ortdiff.repair.rewrites import rewrite
 from ortdiff.repair.schemas import is_op
 
 
-def in_columns(edit: Edit) -> None:
+@rewrite("columns", "takes its weight in blocks of columns", "smaller-tensors", cost=3)
+def columns(edit: Edit) -> None:
     edit.expect("MatMul", "Gather")
     position = 1 if edit.node.op_type == "MatMul" else 0
     weight, dtype = edit.input(position), dtype_of(edit.input(position))

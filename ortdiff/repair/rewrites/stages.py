@@ -1,4 +1,7 @@
-"""Split and Concat in stages, so that no shader binds more storage buffers than every device has."""
+"""Split and Concat in stages, so that no shader binds more storage buffers than every device has.
+
+Domain: Split, Concat, Sum, Max and Min of more than seven tensors, on any values. The order of a Sum changes.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,11 +10,13 @@ import numpy as np
 import onnx_ir as ir
 
 from ortdiff.repair.edit import Edit, require
+from ortdiff.repair.rewrites import rewrite
 
 WIDTH = 7  # WebGPU promises 8 storage buffers, and one is for the whole
 
 
-def in_stages(edit: Edit) -> None:
+@rewrite("stages", "works in stages of at most seven tensors", "stages", cost=2)
+def stages(edit: Edit) -> None:
     edit.expect("Split", "Concat", "Sum", "Max", "Min")
     if edit.node.op_type == "Split":
         require(len(edit.node.outputs) > WIDTH)

@@ -1,6 +1,10 @@
-"""Move data with one plain Gather. The node itself moves int64 positions instead, which keeps it on the CPU."""
+"""Move data with one plain Gather. The node itself moves int64 positions instead, which keeps it on the CPU.
+
+Domain: the ops of `_OPS` without a reduction, of any type but int64, on any values.
+"""
 
 from ortdiff.repair.edit import INT64, Edit, dtype_of, require
+from ortdiff.repair.rewrites import rewrite
 from ortdiff.repair.schemas import Signature, has_cpu_kernel, op_set
 
 _OPS = op_set(
@@ -8,7 +12,8 @@ _OPS = op_set(
 )
 
 
-def by_lookup(edit: Edit) -> None:
+@rewrite("lookup", "moves its data with one Gather", cost=23)
+def lookup(edit: Edit) -> None:
     node = edit.node
     require(node.op_type in _OPS and edit.setting("reduction", "none") == "none")
     require(has_cpu_kernel(node, edit.draft.opset, INT64) and "value" not in node.attributes)
@@ -18,7 +23,7 @@ def by_lookup(edit: Edit) -> None:
     for position, value in enumerate(node.inputs):
         if value is not None and signature.inputs[position] == signature.outputs[0]:
             end = edit("Add", start, edit("Size", value))
-            inputs[position] = edit("Reshape", edit("Range", start, end, 1), edit("Shape", value))
+            inputs[position] = edit.reshape(edit("Range", start, end, 1), edit("Shape", value))
             table.append(edit("Reshape", value, [-1]))
             start = end
     flat = edit("Concat", *table, axis=0)

@@ -1,33 +1,19 @@
-"""Dequantise with Cast, Sub and Mul. For weights the runtime then does it once, on the CPU, when the model loads."""
+"""A MatMulNBits as a MatMul. The file keeps its size, but the weights take four times the memory or more.
+
+Domain: 2, 4 or 8 bits without a group index, on any values. The order of summation changes.
+"""
 
 import onnx_ir as ir
 
-from ortdiff.repair.edit import FLOAT32, Edit, dtype_of, rank_of, require
+from ortdiff.repair.edit import FLOAT32, Edit, dtype_of, require
+from ortdiff.repair.rewrites import rewrite
 
 
-def by_arithmetic(edit: Edit) -> None:
-    edit.expect("DequantizeLinear")
-    data, scale, zero = edit.input(0), edit.input(1), edit.optional(2)
-
-    def spread(value: ir.Value) -> ir.Value:
-        value = edit.cast(value, FLOAT32)
-        if rank_of(scale) == 0:
-            return value
-        axis = edit.setting("axis", 1) % rank_of(data)
-        if block := edit.setting("block_size"):
-            return edit("Gather", value, edit("Div", edit("Range", 0, edit.sizes(data, axis), 1), block), axis=axis)
-        return edit("Reshape", value, [-1] + [1] * (rank_of(data) - axis - 1))
-
-    levels = edit.cast(data, FLOAT32)
-    levels = levels if zero is None else edit("Sub", levels, spread(zero))
-    edit.finish(edit.cast(edit("Mul", levels, spread(scale)), dtype_of(edit.node.outputs[0])))
-
-
-def unpacked_product(edit: Edit) -> None:
-    """A MatMulNBits as a MatMul. The file keeps its size, but the weights take four times the memory or more."""
+@rewrite("unpacked-weights", "unpacks its weights when the model loads", cost=21)
+def unpacked_weights(edit: Edit) -> None:
     edit.expect("MatMulNBits")
-    require(edit.optional(4) is None)
-    columns, depth, bits, block = (edit.setting(name) for name in ("N", "K", "bits", "block_size"))
+    require(edit.optional(4) is None and edit.setting("bits", 4) in (2, 4, 8))
+    columns, depth, block, bits = *map(edit.setting, ("N", "K", "block_size")), edit.setting("bits", 4)
     blocks, zeros = -(-depth // block), edit.optional(3)
 
     def unpacked(packed: ir.Value, count: int) -> ir.Value:
