@@ -1,6 +1,7 @@
 """Float32 arithmetic without rounding error, from the + − × that every GPU rounds correctly.
 
-A number is split into two halves of 12 bits (Veltkamp), whose products float32 holds exactly (Dekker).
+A number is split into two halves of 12 bits (Veltkamp), whose products float32 holds exactly (Dekker). The judge
+knows a result that is corrected in this way (`judge/corrected.py`), and foresees no flip from it.
 """
 
 from functools import reduce
@@ -27,18 +28,16 @@ def quotient(edit: Edit, above: ir.Value, below: ir.Value) -> ir.Value:
     """The correctly rounded one, from a guess that is a few ULP off."""
     require(dtype_of(above) == FLOAT32)
     guess = edit("Div", above, below)
-    return corrected(edit, guess, edit("Div", residual(edit, above, guess, below), below), above, below)
+    correction = edit("Div", residual(edit, above, guess, below), below)
+    return edit("Where", is_moderate(edit, above, below), edit("Add", guess, correction), guess)
 
 
-def root(edit: Edit, square: ir.Value, guess: ir.Value) -> ir.Value:
-    """One step of Newton's method."""
+def root(edit: Edit, square: ir.Value, otherwise: ir.Value | None = None) -> ir.Value:
+    """By one step of Newton's method."""
     require(dtype_of(square) == FLOAT32)
-    return corrected(edit, guess, edit("Div", residual(edit, square, guess, guess), edit("Add", guess, guess)), square)
-
-
-def corrected(edit: Edit, guess: ir.Value, correction: ir.Value, *operands: ir.Value) -> ir.Value:
-    """The judge knows this form (`judge/refined.py`), and foresees no flip from it."""
-    return edit("Where", is_moderate(edit, *operands), edit("Add", guess, correction), guess)
+    guess = edit("Sqrt", square)
+    correction = edit("Div", residual(edit, square, guess, guess), edit("Add", guess, guess))
+    return edit("Where", is_moderate(edit, square), edit("Add", guess, correction), otherwise or guess)
 
 
 def is_moderate(edit: Edit, *operands: ir.Value) -> ir.Value:

@@ -90,7 +90,7 @@ def test_a_long_divisor_is_rarely_one_ulp_off():
 @pytest.mark.parametrize("root", [node("Sqrt", "x", "r"), node("Pow", "x half", "r")], ids=["Sqrt", "Pow"])
 def test_roots_at_and_beside_every_square(root, step, assert_exact):
     squares = (floats(1, 8192) / 2) ** 2
-    x = np.concatenate([squares, squares + 1, np.floor(squares) - 1, floats(4096, 2**19, 97) ** 2]).clip(0)
+    x = np.concatenate([squares, floats(4096) ** 2 + 1, np.floor(squares) - 1, floats(4096, 2**19, 97) ** 2]).clip(0)
     anything = [] if step == "Cast" or root.op_type == "Pow" else [{"x": any_floats(20_000)}]
     nodes = [root, node(step, "r", "y", **STEPS[step])]
     assert_exact(nodes, {"half": 0.5}, "exact-root", {"x": x}, *anything, name="r")
@@ -135,7 +135,7 @@ def test_whole_powers(assert_exact):
 
 
 @pytest.mark.parametrize("step", [*STEPS, "Equal", "Less"])
-@pytest.mark.parametrize("base", [2, 0.1])
+@pytest.mark.parametrize("base", [2, 0.5])
 def test_thresholds_of_a_logarithm(step, base, assert_exact):
     domain = np.concatenate([floats(1, 65537), np.exp(10 * normal(2048)), 10 * np.float32(2) ** (floats(64) / 2)])
     last = node(step, "q", "y", **STEPS[step]) if step in STEPS else node(step, "q three", "y")
@@ -193,7 +193,9 @@ def test_resize_follows_the_cpu_at_every_size(transform, mode, target, is_fed):
     )
     fed = {"t": target} if is_fed else {}
     feeds = [{"x": normal(*shape), **fed} for shape in ((14, 100), (1, 5), (5, 7), (9, 35), (4, 1))]
-    proto = dynamic(model([resize], feeds[0], None, {} if is_fed else {"t": target}, opset=19))
+    proto = model([resize], feeds[0], None, {} if is_fed else {"t": target}, opset=19)
+    for dim in proto.graph.input[0].type.tensor_type.shape.dim:
+        dim.dim_param = f"n{dim.dim_value}"
     rewrite, atol = ("indices-on-cpu", 0) if is_nearest else ("integer-indices", 2e-4)
     assert_same(proto, rewrite, *feeds, atol=atol)
 

@@ -169,7 +169,7 @@ def test_one_node(rewrite, op, x, constants, settings, opset):
 def variants(x, rewrite, op):
     """Other sizes, and other values. Where a sum mixes them, its order would decide what extreme ones give."""
     yield x
-    for axis in range(x.ndim):
+    for axis in range(1 if op == "RotaryEmbedding" else x.ndim):  # beyond its tables, the original crashes
         yield from (x.take(np.arange(size), axis, mode="wrap") for size in (0, 1, 2 * x.shape[axis]))
     if x.dtype.kind == "f":
         yield from (np.zeros_like(x), x * x.dtype.type(1e-40))

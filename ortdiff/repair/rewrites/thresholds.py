@@ -54,8 +54,8 @@ def thresholds(edit: Edit) -> None:
 
     # Any operand that the CPU gets within a step leads to that step's result.
     found = edit("Gather", operand(starts[:-1]), _place(edit, variable, _floats(starts[:-1])))
-    low, high = _floats(starts[[0, -1]] - [1, 0])
-    is_inside = edit("Greater", edit("Where", edit("Less", variable, high), variable, low), low)
+    low, high = _floats(starts[[0, -1]])
+    is_inside = edit("Less", edit("Where", edit("Less", variable, low), high, variable), high)
     edit.feed(position, edit("Where", is_inside, found, edit.input(position)))
 
 
