@@ -62,6 +62,11 @@ class Resizing:
         """The largest size of one of `given` that an application is likely to use."""
         return self._largest[dim]
 
+    def growth(self) -> float:
+        """By how much an input can grow from the given set to the realistic largest, the batch aside."""
+        factors = {dim: self._largest[dim] / max(1, size) for dim, size in self.given.items() if dim not in self._batches}
+        return max((math.prod(factors.get(dim, 1) for dim in each.shape or ()) for each in self._declared.values()), default=1)
+
     def feeds(self, dims: Mapping[str, int]) -> dict[str, Value]:
         """Raises `OrtdiffError` if they would be too large."""
         wanted = self.given | dict(dims)

@@ -8,6 +8,7 @@ import numpy as np
 from ortdiff.evidence import Flip, Number
 from ortdiff.findings import Action
 from ortdiff.judge import ops, resize, steps
+from ortdiff.judge.corrected import without_corrected
 from ortdiff.judge.observation import Charge, charge_elements, where
 from ortdiff.judge.steps import Edge
 from ortdiff.judge.trail import Trail
@@ -20,7 +21,7 @@ _TRACED = 4  # elements
 
 
 def boundary_hazard(trail: Trail) -> Charge | None:
-    node = trail.step
+    node, trail = trail.step, without_corrected(trail)
     if ops.is_nearest_resize(node):
         return resize.hazard(node, trail.inputs(node), trail.result(node))
     if not (trail.nodes or node.op in steps.DIVIDING) or not steps.is_step(node, inputs := trail.inputs(node)):

@@ -14,6 +14,7 @@ from ortdiff.errors import CannotRun
 from ortdiff.evidence import Beyond, Elements, Loss, LossySum, Overflow, Unfit
 from ortdiff.judge import ops
 from ortdiff.judge.freedom import out_of_range
+from ortdiff.judge.fused import inner_peak
 from ortdiff.judge.metrics import differences, largest_finite
 from ortdiff.judge.observation import Charge, Cpu, charge, charge_elements, where
 from ortdiff.judge.scale import scale_of
@@ -44,6 +45,7 @@ class Sight:
     gives_half: bool
     feeds_divisor: bool
     cpu: Cpu
+    feeds_atan: bool = False
 
 
 def predict(sight: Sight) -> Iterator[Charge]:
@@ -67,7 +69,9 @@ def unfit_for_float16(sight: Sight) -> Charge | None:
         magnitudes = np.abs(sight.inputs[-1])
         if (smallest := float(magnitudes.min(where=magnitudes > 0, initial=1))) < FLOAT16.tiny * FLOAT16.eps:
             why = Unfit("zero-operand", smallest)
-    if not why and floats and (lossy := _lossy_sum(sight)):
+    if not why and floats and (peak := inner_peak(node, sight.inputs, outputs)) > _HEADROOM * FLOAT16.largest:
+        why = Unfit("overflow", peak)
+    if not why and floats and (lossy := lossy_sum(sight.node, sight.inputs, sight.outputs[0])):
         why = Unfit("sum-overflow", lossy.peak) if lossy.peak else Unfit("sum-stall", lossy.terms)
     return charge("hazard/float16-unfit", [node], why, "float32", size=1.0) if why else None
 
@@ -105,16 +109,36 @@ def _near_overflow(sight: Sight) -> Charge | None:
     return charge("hazard/overflow", [sight.node], evidence, "float32", size=1.0)
 
 
+def _overflow_inside(sight: Sight) -> Charge | None:
+    """One provider holds attention scores in float32, and the next in the type of the tensors."""
+    if sight.precision is not FLOAT16:
+        return None
+    if (peak := inner_peak(sight.node, sight.inputs, sight.outputs)) <= _HEADROOM * FLOAT16.largest:
+        return None
+    evidence = Beyond(sight.node.op, peak, FLOAT16.largest)
+    return charge("hazard/inner-overflow", [sight.node], evidence, "float32", size=1.0)
+
+
+def _empty_angle(sight: Sight) -> Charge | None:
+    """An exported atan2 is 0/0 where both operands are zero, or mere rounding noise that another device makes zero."""
+    if sight.node.op != "Div" or not sight.feeds_atan or not sight.outputs[0].size:
+        return None
+    sizes = np.maximum(*(np.abs(value, dtype=np.float32) for value in sight.inputs))
+    noise = max(FLOAT32.eps * largest_finite(sizes), sight.precision.tiny)
+    if not (empty := np.asarray(sizes < noise)).any():
+        return None
+    return charge_elements("hazard/empty-angle", [sight.node], Elements(where(empty)), "safe-angle", empty)
+
+
 def _accumulator(sight: Sight) -> Charge | None:
-    if sight.precision is not FLOAT16 or not (lossy := _lossy_sum(sight)):
+    if sight.precision is not FLOAT16 or not (lossy := lossy_sum(sight.node, sight.inputs, sight.outputs[0])):
         return None
     return charge(f"hazard/sum-{'overflow' if lossy.peak else 'stall'}", [sight.node], lossy, "float32", size=1.0)
 
 
-def _lossy_sum(sight: Sight) -> LossySum | None:
+def lossy_sum(node: Node, inputs: Sequence[Array], result: Array) -> LossySum | None:
     """Of the largest elements. The sequential order stalls; one that does not reaches the exact partial sums."""
-    node, result = sight.node, sight.outputs[0]
-    if (terms := _watched_terms(sight)) is None:
+    if (terms := _watched_terms(node, inputs, result)) is None:
         return None
     exact, length = terms.values.sum(1), terms.values.shape[1]
     results = np.abs(exact) ** terms.power * np.sign(exact) * terms.scale
@@ -134,22 +158,21 @@ def _lossy_sum(sight: Sight) -> LossySum | None:
     return None
 
 
-def _watched_terms(sight: Sight) -> Terms | None:
-    node, result = sight.node, sight.outputs[0]
+def _watched_terms(node: Node, inputs: Sequence[Array], result: Array) -> Terms | None:
     if node.op == "Softmax":  # the smaller a row's largest share, the larger its sum
-        sizes = -result.max(axes_of(node, sight.inputs), initial=0).reshape(-1)
+        sizes = -result.max(axes_of(node, inputs), initial=0).reshape(-1)
     elif node.op in SUMS and is_float(result):
         sizes = np.abs(result).reshape(-1)
     else:
         return None
-    if not result.size or not sight.inputs[0].size:
+    if not result.size or not inputs[0].size:
         return None
     length = -(-sizes.size // _WATCHED)
     chosen = np.array([start + sizes[start : start + length].argmax() for start in range(0, sizes.size, length)])
     try:
         if node.op == "Softmax":
-            return exponentials(node, sight.inputs, chosen)
-        return terms_of(node, sight.inputs, result.shape, chosen)
+            return exponentials(node, inputs, chosen)
+        return terms_of(node, inputs, result.shape, chosen)
     except (ValueError, IndexError):  # a variant of the op that the terms do not cover
         return None
 
@@ -269,6 +292,8 @@ _PREDICTIONS: tuple[Callable[[Sight], Charge | None], ...] = (
     _large_angle,
     _undefined_cast,
     _near_overflow,
+    _overflow_inside,
+    _empty_angle,
     _accumulator,
     _one_pass_variance,
     _flushing,

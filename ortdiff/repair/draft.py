@@ -77,10 +77,16 @@ class Draft:
         return name
 
     def learn_ranks(self, ranks: Mapping[str, int]) -> None:
-        """From a run, for the tensors whose rank the file does not tell."""
+        """From a run, for the tensors whose rank the file does not tell, and no input can change."""
+        unsure = {value for value in self.model.graph.inputs if value.shape is None}
+        for node in self.model.graph.all_nodes():
+            is_squeeze = node.op_type == "Squeeze" and "axes" not in node.attributes and not any(node.inputs[1:])
+            if is_squeeze or subgraphs(node) or not unsure.isdisjoint(node.inputs):
+                is_told = node.op_type != "Shape" and all(value.shape is not None for value in node.outputs)
+                unsure.update(() if is_told and not is_squeeze else node.outputs)
         for value in self.values():
-            if value.name and value.name in ranks:
-                value.meta[RANK] = ranks[value.name]
+            if value.name in ranks and value not in unsure:
+                value.meta[RANK] = ranks[value.name or ""]
 
     def discard(self, values: Iterable[ir.Value | None]) -> None:
         """Remove what computes these values, and so on upstream, where nothing else needs it."""

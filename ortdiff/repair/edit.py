@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ortdiff.model.graph import Array
 from ortdiff.repair.draft import RANK, SMALL, Draft, Unfit, set_constant
-from ortdiff.repair.schemas import constant, infer, schema
+from ortdiff.repair.schemas import constant, infer, is_op, schema
 
 Operand: TypeAlias = ir.Value | Array | float | Sequence[float] | None
 
@@ -43,6 +43,10 @@ def fixed_shape(value: ir.Value) -> list[int]:
 
 
 def contents(value: ir.Value | None) -> Array | None:
+    """Also of a small constant that is cast to float32 when the model loads."""
+    cast = value.producer() if value is not None and value.dtype == FLOAT32 else None
+    if cast and is_op(cast, "Cast") and (stored := constant(cast.inputs[0])) is not None and stored.size <= SMALL:
+        return stored.numpy().astype(np.float32)
     tensor = constant(value)
     return None if tensor is None else tensor.numpy()
 

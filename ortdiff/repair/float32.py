@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import onnx_ir as ir
 
-from ortdiff.repair.draft import Draft
+from ortdiff.repair.draft import Draft, set_constant
 from ortdiff.repair.edit import FLOAT16, FLOAT32
 from ortdiff.repair.retype import Retyping, can_retype, float_type, read_types, uses_type
 from ortdiff.repair.schemas import is_op, op_set
@@ -25,6 +26,21 @@ def widen(draft: Draft, names: Iterable[str]) -> list[str]:
     changed = [name for name, node in draft.nodes.items() if node in nodes and not is_op(node, "Cast")]
     Retyping(draft, {node for node in nodes if not is_float_cast(node)}, FLOAT32, read_types(draft)).run()
     return changed
+
+
+def widen_all(draft: Draft) -> None:
+    """Inputs and outputs too, or a device would still need float16 for them."""
+    before = read_types(draft)
+    for value in (*draft.model.graph.inputs, *draft.model.graph.outputs):
+        if before.get(value) == FLOAT16:
+            before[value] = FLOAT32
+    for value in draft.model.graph.inputs:
+        if float_type(value) == FLOAT16:
+            if value.const_value is not None:
+                set_constant(value, value.const_value.numpy().astype(np.float32))
+            value.type = ir.TensorType(FLOAT32)
+    nodes = [node for node in draft.nodes.values() if uses_type(node, FLOAT16) and can_retype(node, FLOAT32, draft.opset)]
+    Retyping(draft, set(nodes), FLOAT32, before).run()
 
 
 def is_float_cast(node: ir.Node) -> bool:

@@ -3,28 +3,34 @@
 from collections.abc import Sequence
 
 from ortdiff.repair.catalogue import REWRITES
-from ortdiff.repair.changes import CONVERT, LOADING, WIDEN, Change
+from ortdiff.repair.changes import CONVERSIONS, Change
 from ortdiff.repair.draft import Draft
 from ortdiff.repair.edit import Edit
-from ortdiff.repair.float16 import narrow
-from ortdiff.repair.float32 import widen
+from ortdiff.repair.float16 import narrow, narrow_weights
+from ortdiff.repair.float32 import widen, widen_all
 from ortdiff.repair.versions import lower_ir_version, lower_opset
 
 
 def applied(original: Draft, changes: Sequence[Change]) -> Draft:
     """Raises `Unfit` if a change does not apply. Types come first, so that new nodes have those of the old."""
     draft = original.copy()
-    wide = [name for change in changes if change.rewrite == WIDEN for name in change.nodes]
-    if any(change.rewrite == CONVERT for change in changes):
-        narrow(draft, wide)
-    elif wide:
-        widen(draft, wide)
+    wide = [name for change in changes if change.widens for name in change.nodes]
+    exact = [name for change in changes if change.cause in ("weights", "not-run", "positions") for name in change.nodes]
+    match next((change.rewrite for change in changes if change.rewrite in CONVERSIONS and not change.nodes), None):
+        case "float16":
+            narrow(draft, wide, exact)
+        case "float16-weights":
+            narrow_weights(draft)
+        case "float32":
+            widen_all(draft)
+        case None if wide:
+            widen(draft, wide)
     for change in changes:
-        if change.version and change.rewrite in LOADING:
+        if change.version:
             (lower_opset if change.rewrite == "opset" else lower_ir_version)(draft, change.version)
-        elif change.rewrite not in (WIDEN, CONVERT, *LOADING):
+        elif change.rewrites_nodes:
             for name in change.nodes:
-                REWRITES[change.rewrite](Edit(draft, draft.node(name)))
+                REWRITES[change.rewrite].apply(Edit(draft, draft.node(name)))
     return draft
 
 

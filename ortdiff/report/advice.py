@@ -7,14 +7,15 @@ from ortdiff.text import counted, figure, listed
 
 _ACTIONS: dict[Action, str] = {
     "float32": "compute these nodes, and those that read their results, in float32",
-    "exact-quotient": "divide integers, or check the rounded quotient by multiplying it back",
-    "snap": "round the value to a whole number wherever only its last bits keep it from being one",
+    "exact-quotient": "divide integers, or correct the quotient by its remainder",
+    "snap": "compare the input with the thresholds at which the steps begin, or multiply a whole power out",
     "integer-indices": (
         "Gather with integer indices; with a whole scale, half_pixel and round_prefer_floor are safe too"
     ),
     "reduce-range": "wrap the phase into one period while it is built up, before it grows large",
     "stages": "replace it with several nodes, each with at most seven inputs or outputs",
     "two-pass": "subtract the mean before the norm",
+    "safe-angle": "divide by 1 where both operands are zero",
     "margin": "compare with a margin, or multiply out so that both sides are exact",
     "round-scores": "round the scores before ranking, so that ties stay ties",
     "off-ties": "move the values off the ties with a small offset, or scale by a power of two",

@@ -162,7 +162,7 @@ def test_an_angle_changes_only_for_zero_over_zero():
     feeds = dict(zip("ab", (each.ravel() for each in np.meshgrid(*[any_floats(50)] * 2)), strict=True))
     proto = model([node("Div", "a b", "q"), node("Atan", "q", "y")], feeds)
     expected = np.where((feeds["a"] == 0) & (feeds["b"] == 0), 0, on_cpu(proto, feeds)[0])
-    np.testing.assert_array_equal(on_cpu(rewritten(draft_of(proto), "safe-angle", ["y"]), feeds)[0], expected)
+    np.testing.assert_array_equal(on_cpu(rewritten(draft_of(proto), "safe-angle", ["q"]), feeds)[0], expected)
 
 
 @pytest.mark.parametrize("op", ["Sin", "Cos"])

@@ -1,0 +1,247 @@
+"""Where a repair is tried: the targets, the input sets that every draft is held to, and the time that is left."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain, islice, repeat
+
+from ortdiff.errors import OrtdiffError, TargetFailed
+from ortdiff.findings import CAUSES, Finding
+from ortdiff.hunt.varied import Variations
+from ortdiff.lab.experiment import Result
+from ortdiff.lab.lab import Lab
+from ortdiff.lab.subject import Subject
+from ortdiff.lab.targets import OWN
+from ortdiff.model.graph import Model, Value
+from ortdiff.model.slicing import ancestors
+from ortdiff.observe.ledger import Requests
+from ortdiff.observe.run import Outputs, Run, ship_each
+from ortdiff.repair.changes import Change, Conversion
+from ortdiff.repair.draft import Draft, Unfit
+from ortdiff.repair.edit import FLOAT16
+from ortdiff.repair.masks import masked
+from ortdiff.repair.plan import applied
+from ortdiff.repair.ranges import Ranges
+from ortdiff.repair.retype import float_type
+from ortdiff.repair.samples import Sample, Sampler
+from ortdiff.results import Comparison, NodeReport, TargetReport
+from ortdiff.search.discarding import is_discarded
+from ortdiff.targets import open_target
+from ortdiff.targets.base import Target, TargetSettings
+
+_COMPARISON = 6  # trials that the last comparison is expected to take, with the run of the written file
+_TIMED_RUNS = 3
+_TIMED_SECONDS = 1.0  # after which no further run is begun
+_SLOW_SECONDS = 20.0  # beside a run this long, compiling shaders hardly counts
+
+
+class OutOfTime(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What is to be repaired, and what the layers above lend for it."""
+
+    model: Model
+    draft: Draft  # the same
+    input_sets: Sequence[Mapping[str, Value]]
+    requests: Requests
+    main: Target  # on which drafts are tried
+    target: Callable[[str], Target]  # another one, by its name
+    compare: Callable[[Model, Sequence[Mapping[str, Value]], Requests], Comparison]  # as `ortdiff MODEL` would
+    passes: Callable[[Comparison], bool]
+    wanted: Callable[[Comparison], list[Finding]]  # what fails, and hazards too unless they are allowed or waived
+    to: Conversion | None = None
+    deadline: float = math.inf  # of `time.monotonic`
+    given: Sequence[Finding] = ()  # from a device that is out of reach
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A model's outputs as shipped, for each sample."""
+
+    results: Mapping[Sample, Result]
+    seconds: float | None = None  # of a run of the first one, where that was timed
+
+    @property
+    def passes(self) -> bool:
+        return all(result.passes for result in self.results.values())
+
+    @property
+    def error(self) -> float:
+        return max(result.error() for result in self.results.values())
+
+
+@dataclass
+class Bench:
+    assignment: Assignment
+    stack: ExitStack
+    further: list[Sample] = field(default_factory=list)  # varied sets that a draft has failed on
+    slowest: float = 0.0  # seconds, of a trial
+    _results: dict[object, dict[Sample, Result]] = field(default_factory=dict)
+    _last: tuple[object, Draft, Model] | None = None
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        return Ranges({value.name or "" for value in masked(self.assignment.draft)})
+
+    @cached_property
+    def given(self) -> list[Sample]:
+        self.tell("running the original")
+        return [self._sampler.sample(feeds) for feeds in self.assignment.input_sets]
+
+    @cached_property
+    def varied(self) -> list[Sample]:
+        """From the first given set, and the other branches of all. They may take a quarter of the time that is left."""
+        until, found = time.monotonic() + self.left / 4, list[Sample]()
+        self.tell("running the original on varied inputs")
+        for sample in self._sampler.varied(self.given[0], self.variations):
+            found.append(sample)
+            if time.monotonic() > until:
+                break
+        return found
+
+    @cached_property
+    def variations(self) -> Variations:
+        return Variations(self.assignment.model, self.given[0].feeds, self.assignment.requests.seed)
+
+    @cached_property
+    def simulated(self) -> list[Target]:
+        """GPUs whose inexact operations err as far as WGSL allows; none where our own kernels have no adapter."""
+        with suppress(OrtdiffError):
+            settings = TargetSettings(arithmetic="low"), TargetSettings(arithmetic="high")
+            return [self.stack.enter_context(open_target(OWN, each)) for each in settings]
+        return []
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [*self.given, *self.further]
+
+    @property
+    def left(self) -> float:
+        """The seconds that a search may still take, which leave enough to compare its result."""
+        return self.assignment.deadline - time.monotonic() - _COMPARISON * self.slowest
+
+    def tell(self, task: str) -> None:
+        self.assignment.requests.progress(task, 0, 0)
+
+    def built(self, changes: Sequence[Change]) -> tuple[Draft, Model]:
+        """Raises `Unfit` if a change does not apply."""
+        if not changes:
+            return self.assignment.draft, self.assignment.model
+        if not self._last or self._last[0] != _key(changes):
+            draft = applied(self.assignment.draft, changes)
+            self._last = _key(changes), draft, draft.loaded()
+        return self._last[1:]
+
+    def trial(
+        self, changes: Sequence[Change], task: str, wide: Trial | None = None, samples: Sequence[Sample] | None = None
+    ) -> Trial:
+        """`wide` is the trial with all arithmetic in float32, if this one has some in float16."""
+        samples, known = samples or self.samples, self._results.setdefault(_key(changes), {})
+        if missing := [sample for sample in samples if sample not in known]:
+            self.tell(task)
+            started = time.monotonic()
+            try:
+                known |= self.run(self.built(changes)[1], missing, self.assignment.main)
+            except Unfit as unfit:
+                known |= dict.fromkeys(missing, Result(None, failure=str(unfit)))
+            self.slowest = max(self.slowest, time.monotonic() - started)
+        return Trial({each: each.within_floor(known[each], wide and wide.results.get(each)) for each in samples})
+
+    def run(self, model: Model, samples: Sequence[Sample], target: Target) -> dict[Sample, Result]:
+        shipped = Lab([], target).ship([sample.shipment(model) for sample in samples])
+        return {sample: sample.result(got) for sample, got in zip(samples, shipped, strict=True)}
+
+    def each(self, changes: Sequence[Change], samples: Iterator[Sample]) -> Iterator[tuple[Sample, Result]]:
+        """On one session. A sample is taken only when its result is asked for."""
+        model, known, taken = self.built(changes)[1], self._results.setdefault(_key(changes), {}), list[Sample]()
+        shipments = (taken.append(sample) or sample.shipment(model) for sample in samples)  # type: ignore[func-returns-value]
+        with closing(ship_each(shipments, self.assignment.main)) as results:
+            for got in results:
+                if not isinstance(got, TargetFailed):  # a failure counts only if it repeats, which a trial sees to
+                    known[taken[-1]] = taken[-1].result(got)
+                yield taken[-1], taken[-1].result(got)
+
+    def timed(self, model: Model) -> Trial:
+        """On the given sets, with the first one's best time. Our own kernels are not what ships, and are not timed."""
+        main = self.assignment.main
+        shipments, times = [sample.shipment(model) for sample in self.given], list[float]()
+        with closing(ship_each(chain(shipments, repeat(shipments[0])), main)) as results:
+
+            def timed() -> Outputs | TargetFailed:
+                started = time.perf_counter()
+                result = next(results)
+                times.append(math.inf if isinstance(result, TargetFailed) else time.perf_counter() - started)
+                return result
+
+            shipped = [timed(), *islice(results, len(shipments) - 1)]
+            is_timed = main.capabilities.is_runtime and times[0] < math.inf
+            while is_timed and times[0] <= _SLOW_SECONDS and len(times) <= _TIMED_RUNS:
+                if sum(times[1:]) < _TIMED_SECONDS and time.monotonic() < self.assignment.deadline:
+                    timed()
+                else:
+                    break
+        results_of = {sample: sample.result(got) for sample, got in zip(self.given, shipped, strict=True)}
+        return Trial(results_of, min(times) if is_timed else None)
+
+    @cached_property
+    def before(self) -> Trial:
+        """The original's."""
+        self.tell("running the original on the target")
+        trial = self.timed(self.assignment.model)
+        self._results.setdefault(_key([]), {}).update(trial.results)
+        return trial
+
+    def compare(self, changes: Sequence[Change], *, may_stop: bool) -> Comparison:
+        """With `may_stop` it raises `OutOfTime` at the deadline."""
+        assignment, model = self.assignment, self.built(changes)[1]
+
+        def progress(task: str, done: int, total: int) -> None:
+            if may_stop and time.monotonic() > assignment.deadline:
+                raise OutOfTime
+            assignment.requests.progress(task, done, total)
+
+        feeds = [sample.feeds_for(model) for sample in self.given]
+        return assignment.compare(model, feeds, replace(assignment.requests, progress=progress))
+
+    def foreseen(self) -> list[Finding]:
+        """The hazards that the reference's values show."""
+        return self._wanted([sample.run for sample in self.given], ("hazard",), None)
+
+    def causes(self, changes: Sequence[Change], samples: Sequence[Sample]) -> list[Finding]:
+        """What the nodes alone show, without the many runs that weigh each finding."""
+        model, main = self.built(changes)[1], self.assignment.main
+        self.tell("looking for the cause, node by node")
+        subject = Subject(model, model, [sample.feeds_for(model) for sample in samples], self.assignment.requests)
+        found = self._wanted(subject.observe(main), CAUSES, main)
+        return [replace(each, input_set=self.samples.index(samples[each.input_set or 0])) for each in found]
+
+    def _wanted(self, runs: Sequence[Run], kinds: Sequence[str], target: Target | None) -> list[Finding]:
+        findings = [
+            replace(case.finding, input_set=number)
+            for number, run in enumerate(runs)
+            for case in run.ledger.cases
+            if case.finding.kind in kinds and not is_discarded(case, run, target)
+        ]
+        nodes: list[NodeReport] = [node for run in runs for node in run.ledger.nodes.values()]
+        main = self.assignment.main
+        return self.assignment.wanted(Comparison([TargetReport(main.name, main.description, "nodes")], nodes, findings))
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        assignment, model = self.assignment, self.assignment.model
+        narrow = set(model.graph.outputs)
+        if assignment.to not in ("float16", "float16-weights"):
+            halves = {value.name for value in assignment.draft.values() if float_type(value) == FLOAT16}
+            computed = {model.producers[name] for name in halves & model.producers.keys() if name not in model.constants}
+            narrow = {name for name in narrow if not computed.isdisjoint(ancestors([name], model.producers))}
+        return Sampler(model, assignment.requests, self.ranges, narrow)
+
+
+def _key(changes: Sequence[Change]) -> object:
+    return tuple((change.rewrite, change.nodes, change.cause == "weights") for change in changes)

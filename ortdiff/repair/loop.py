@@ -1,0 +1,278 @@
+"""Apply what the findings call for, lower the precision as far as it holds, verify on varied inputs, and compare."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+
+from ortdiff.evidence import Refused
+from ortdiff.findings import DEFECTS, Finding, Fix
+from ortdiff.repair.bench import Bench, OutOfTime, Trial
+from ortdiff.repair.changes import LOADING, REPAIRED, WIDEN, Change, Outcome, Precaution
+from ortdiff.repair.draft import Unfit
+from ortdiff.repair.excerpt import Excerpt
+from ortdiff.repair.node_search import NodeSearch
+from ortdiff.repair.plan import origin
+from ortdiff.repair.precision import Precision, lowered
+from ortdiff.repair.samples import Sample
+from ortdiff.repair.verification import outcome, try_varied
+from ortdiff.results import Comparison
+
+MAX_ROUNDS = 8  # of whole comparisons
+_TRIED = (*REPAIRED, "smaller-tensors")  # only a weight can be made smaller, so a comparison promises nothing
+
+
+@dataclass(frozen=True)
+class Repaired:
+    changes: Sequence[Change]
+    trial: Trial | None  # on the given inputs; None for a model that needs no change
+    comparison: Comparison | None = None  # None if there was no time for it
+    varied: dict[str, Outcome] = field(default_factory=dict)
+    stopped: Literal["time", "interrupt"] | None = None
+
+
+class Loop:
+    def __init__(self, bench: Bench) -> None:
+        self._bench, self._assignment, self._original = bench, bench.assignment, bench.assignment.draft
+        self._precision = Precision(bench)
+        self._changes: list[Change] = []  # what the file, the findings and the precautions call for
+        self._searched: list[Change] = []  # what else stays in float32, as trials have shown
+        self._wide: Trial | None = None  # with all arithmetic in float32, once there is a draft with less
+        self._best: Repaired | None = None
+        self._is_careful = self._ran_out = False
+        self._refuted: set[tuple[str, str]] = set()  # a rewrite and a node
+        self._hopeless: set[tuple[str, tuple[str, ...]]] = set()  # a rule and its nodes
+        self._beyond_repair: set[Sample] = set()
+
+    def run(self) -> Repaired:
+        """An interrupt is passed on only if no draft has passed yet."""
+        try:
+            return self._rounds()
+        except (OutOfTime, KeyboardInterrupt) as stop:
+            if self._best is None:
+                raise
+            return replace(self._best, stopped="time" if isinstance(stop, OutOfTime) else "interrupt")
+
+    def _rounds(self) -> Repaired:
+        bench, to = self._bench, self._assignment.to
+        self._learn_ranks()
+        self._changes = self._loadable() + [Change(to)] * bool(to)  # type: ignore[list-item]
+        if not to and not self._changes and bench.before.passes:
+            self._changes += self._precision.positions(only_deciding=True)
+        else:
+            self._is_careful = bool(self._precision.candidates)
+        self._mend([*self._assignment.given, *bench.foreseen()], [])
+        for rounds_left in reversed(range(MAX_ROUNDS)):
+            repaired = self._verified()
+            known = list(self._changes)
+            comparison = bench.compare(repaired.changes, may_stop=self._best is not None)
+            repaired = replace(repaired, comparison=comparison, stopped="time" if self._ran_out else None)
+            if self._assignment.passes(comparison) and (not repaired.trial or repaired.trial.passes):
+                self._best = repaired
+            if rounds_left and self._has_time():
+                self._mend(self._assignment.wanted(comparison), known)
+            if self._changes == known:
+                break
+        return repaired if self._best is repaired else self._no_worse(repaired)
+
+    def _has_time(self) -> bool:
+        """For one more trial."""
+        self._ran_out |= self._bench.left < self._bench.slowest
+        return not self._ran_out
+
+    def _verified(self) -> Repaired:
+        """A varied input that fails joins the given ones, and the search goes on with it."""
+        bench = self._bench
+        while True:
+            changes, trial = self._settled()
+            if not changes:
+                return Repaired([], None)
+            results = try_varied(bench, changes) if trial.passes else {}
+            failed = [each for each, result in results.items() if not result.passes and each not in bench.further]
+            failed = [each for each in failed if each not in self._beyond_repair]
+            if failed and self._refute_on_cpu(failed):
+                continue
+            wide = self._all_wide(self._changes) if self._wide else None
+            outcomes = {each: outcome(bench, each, changes, wide) for each in results}
+            failed = [each for each in failed if outcomes[each] == "wrong"]
+            if not failed or not self._has_time():
+                given = Trial({sample: trial.results[sample] for sample in bench.given})
+                varied = {each.label: outcomes.get(each, "not-run") for each in bench.varied} if trial.passes else {}
+                repaired = Repaired(changes, given, varied=varied)
+                self._best = repaired if trial.passes and not (self._best and self._best.comparison) else self._best
+                return repaired
+            bench.further += failed
+
+    def _settled(self) -> tuple[list[Change], Trial]:
+        """The changes that get every sample right, with the least in float32; or else the least that is known to help."""
+        bench, precision = self._bench, self._precision
+        self._searched, self._wide = [], None
+        if not self._is_careful:
+            return list(self._changes), self._working([])
+        wide = self._working(self._all_wide(self._changes)[len(self._changes) :], "all arithmetic in float32")
+        if not wide.passes and self._assignment.to:
+            wide = self._with_exact_weights(wide)
+        if not self._has_time() and wide.passes:
+            return self._all_wide(self._changes), wide
+        self._wide = wide
+        for change in precision.precautions:
+            assert change.cause
+            self._changes += precision.widened(change.nodes, change.cause, self._changes)
+        trial = self._tried([], "float16 but for the precautions")
+        if wide.passes and trial.error == math.inf and self._has_time():
+            self._mend(bench.causes([*self._changes, *self._searched], _failing(trial)), list(self._changes))
+            trial = self._tried([], "float16 but for what was found")
+        if trial.passes or not wide.passes:
+            return [*self._changes, *self._searched], trial
+
+        def passes(narrow: set[str]) -> bool:
+            return self._tried(self._all_but(narrow), f"float16 in {len(narrow):,} nodes").passes
+
+        rest = self._all_but(lowered(precision.arithmetic([*self._changes, *self._searched]), passes, self._has_time))
+        return [*self._changes, *self._searched, *rest], self._tried(rest, "the result")
+
+    def _working(self, more: Sequence[Change], what: str = "the repairs") -> Trial:
+        """With the defects mended that keep it from passing. A varied input on which it still fails is given up."""
+        bench, known = self._bench, list(self._changes)
+        trial = self._tried(more, what)
+        if not trial.passes and (self._best is None or self._has_time()):
+            causes = bench.causes([*known, *more], _failing(trial))
+            self._mend([finding for finding in causes if finding.kind in DEFECTS or not self._is_careful], known)
+            trial = self._tried(more, what)
+        if self._assignment.to != "float16":
+            return self._without_lost(trial)
+        return trial
+
+    def _without_lost(self, trial: Trial) -> Trial:
+        lost = [sample for sample in _failing(trial) if sample.label]
+        self._beyond_repair.update(lost)
+        self._bench.further = [sample for sample in self._bench.further if sample not in lost]
+        return Trial({sample: result for sample, result in trial.results.items() if sample not in lost})
+
+    def _with_exact_weights(self, rounded: Trial) -> Trial:
+        """If rounding the weights is what fails, as few of them as will do stay float32."""
+        groups = self._precision.weights()
+
+        def tried(narrow: set[str]) -> Trial:
+            exact = tuple(name for group in groups for name in group.nodes if name not in narrow)
+            self._searched = [Change(WIDEN, exact, "weights")] * bool(exact)
+            return self._tried(self._all_but(set()), f"float16 weights in {len(narrow):,} nodes")
+
+        exact = self._without_lost(tried(set()))
+        if not exact.passes or all(rounded.results[sample].passes for sample in exact.results):
+            self._searched = []
+            return Trial({sample: rounded.results[sample] for sample in exact.results})
+        return tried(lowered(groups, lambda narrow: tried(narrow).passes, self._has_time))
+
+    def _tried(self, more: Sequence[Change], what: str) -> Trial:
+        changes = [*self._changes, *self._searched, *more]
+        trial = self._bench.trial(changes, f"trying {what}", self._wide)
+        if trial.passes and changes and not (self._best and self._best.comparison):
+            given = Trial({sample: trial.results[sample] for sample in self._bench.given})
+            unfinished = [replace(each, cause="unfinished") if each.cause == "budget" else each for each in changes]
+            self._best = Repaired(unfinished, given)
+        return trial
+
+    def _all_but(self, narrow: set[str], why: Precaution = "budget") -> list[Change]:
+        names = [name for name in self._precision.candidates if name not in narrow]
+        return self._precision.widened(names, why, [*self._changes, *self._searched])
+
+    def _all_wide(self, changes: Sequence[Change]) -> list[Change]:
+        return [*changes, *self._searched, *self._all_but(set(), "unfinished")]
+
+    def _mend(self, findings: Sequence[Finding], compared: Sequence[Change]) -> None:
+        for finding in findings:
+            if not finding.fix or finding.fix.action not in _TRIED or not finding.nodes:
+                continue
+            if finding.fix.action == WIDEN and (widened := self._precision.for_finding(finding, self._changes)):
+                self._changes += widened
+                self._is_careful = True
+            elif (finding.fix.action != WIDEN or finding.kind == "fault") and (self._has_time() or not self._best):
+                self._rewrite(finding, compared)
+
+    def _rewrite(self, finding: Finding, compared: Sequence[Change]) -> None:
+        """A node that is still to blame after a rewrite gets another in its place."""
+        blamed = tuple(dict.fromkeys(origin(name, self._original) for name in finding.nodes))
+        if (finding.rule, blamed) in self._hopeless:
+            return
+        kept, refuted = [], {(WIDEN, name) for change in self._changes if change.widens for name in change.nodes}
+        for change in self._changes:
+            if not change.rewrites_nodes or set(blamed).isdisjoint(change.nodes):
+                kept.append(change)
+            elif change not in compared:
+                return  # another finding of this round has seen to it
+            else:
+                refuted |= {(change.rewrite, name) for name in blamed}
+                rest = tuple(name for name in change.nodes if name not in blamed)
+                kept += [replace(change, nodes=rest)] * bool(rest)
+        self._refuted |= refuted
+        # The search sees float32 where a conversion is made, and what it rewrites stays so.
+        converts = self._assignment.to == "float16"
+        seen = [change for change in kept if not converts or change.rewrites_nodes or change.rewrite in LOADING]
+        if found := NodeSearch(self._bench, finding, seen, self._refuted).changes():
+            names = [*blamed, *(name for change in found for name in change.nodes)]
+            self._changes = [*kept, *found, *(self._precision.widened(names, finding, kept) if converts else ())]
+        else:
+            self._hopeless.add((finding.rule, blamed))
+
+    def _refute_on_cpu(self, samples: Sequence[Sample]) -> bool:
+        """Takes back the rewrites that change what the CPU computes for these. Whether there were any."""
+        bench, known = self._bench, self._changes
+        causes = {id(change.cause): change.cause for change in known if change.rewrites_nodes}
+        for cause in causes.values():
+            own = [change for change in known if change.cause is cause]
+            excerpts = (Excerpt.whole(sample.shipment(self._assignment.model)) for sample in samples)
+            if not all(excerpt.is_same(bench.built([]), bench.built(own)) for excerpt in excerpts):
+                self._refuted |= {(change.rewrite, name) for change in own for name in change.nodes}
+                self._changes = [change for change in self._changes if change not in own]
+        return self._changes is not known
+
+    def _no_worse(self, failing: Repaired) -> Repaired:
+        """What passed before, with fewer changes if need be, and with none at last."""
+        if self._best and self._best.comparison:
+            return self._best
+        self._best = None
+        if not failing.changes or self._assignment.to in ("float16-weights", "float32"):
+            return failing
+        unchanged = self._bench.compare([], may_stop=False)
+        if not self._assignment.passes(unchanged):
+            return failing
+        for changes in self._retreats():
+            if changes and changes != failing.changes and self._has_time():
+                trial = self._bench.trial(changes, "trying fewer changes", samples=self._bench.given)
+                if trial.passes and self._assignment.passes(comparison := self._bench.compare(changes, may_stop=False)):
+                    return Repaired(changes, trial, comparison)
+        return Repaired([], None, unchanged)
+
+    def _retreats(self) -> Iterator[list[Change]]:
+        yield self._all_wide(self._changes)
+        yield [change for change in self._all_wide(self._changes) if not change.rewrites_nodes]
+
+    def _learn_ranks(self) -> None:
+        run = self._bench.given[0].run
+        tensors = (tensor for node in run.ledger.nodes.values() for tensor in node.outputs)
+        ranks = {tensor.name: len(tensor.shape) for tensor in tensors if tensor.shape is not None}
+        ranks |= {name: value.ndim for name, value in run.shipment.feeds.items() if isinstance(value, np.ndarray)}
+        self._original.learn_ranks(ranks)
+
+    def _loadable(self) -> list[Change]:
+        changes: list[Change] = []
+        bench, model, target = self._bench, self._assignment.model, self._assignment.main
+        for refusal in target.refusals(model):
+            if refusal.cause not in LOADING or refusal.domain or (refusal.stated and not refusal.highest):
+                continue
+            evidence = Refused(refusal.cause, refusal.reason, refusal.stated, refusal.highest, refusal.name or "")
+            finding = Finding(f"fault/refused-{refusal.cause}", (), evidence, Fix("loadable"), target=target.name)
+            change, whole = Change(refusal.cause, (), finding, refusal.highest), bench.given[0].shipment(model)
+            try:
+                if refusal.cause != "opset" or Excerpt.whole(whole).is_same(bench.built([]), bench.built([change])):
+                    changes.append(change)
+            except Unfit:
+                continue
+        return changes
+
+
+def _failing(trial: Trial) -> list[Sample]:
+    return [sample for sample, result in trial.results.items() if not result.passes]

@@ -1,0 +1,179 @@
+"""Input sets with what the original gives for them on the CPU, which every draft is held to."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ortdiff.errors import CannotRun, OrtdiffError, TargetFailed
+from ortdiff.hunt.varied import Variations
+from ortdiff.judge.floor import Departure, Floor
+from ortdiff.judge.observation import OMITTED, Values
+from ortdiff.judge.outputs import Output, Standard
+from ortdiff.judge.wgsl import FLOAT16, is_float
+from ortdiff.lab.experiment import Result
+from ortdiff.model.graph import Model, Node, Value
+from ortdiff.model.inputs.declared import declared_inputs
+from ortdiff.model.inputs.stepping import typed
+from ortdiff.model.piece import Piece
+from ortdiff.model.slicing import with_overrides, without
+from ortdiff.observe.cpu import ModelCpu
+from ortdiff.observe.failures import brief
+from ortdiff.observe.ledger import Requests
+from ortdiff.observe.lockstep import walk
+from ortdiff.observe.run import Outputs, Run, Shipment
+from ortdiff.repair.ranges import Ranges
+from ortdiff.search.floor import measure_floors
+from ortdiff.targets.base import Capabilities, Outcome, Target, TargetSettings
+
+# The work of the largest varied input, in elements written. A CPU does that in about a second.
+LARGEST_WORK = 1e8
+# The floor's margins allow for chance, and are no budget to spend: what float16 adds must fit them twice.
+_SPARE = 2
+
+
+@dataclass(eq=False)
+class Sample:
+    label: str  # empty for a given set
+    feeds: Mapping[str, Value]
+    run: Run  # of the original
+    standard: Standard
+    work: float
+    floors: dict[str, Floor] = field(default_factory=dict)  # of the outputs that float32 alone moves beyond tolerance
+
+    def feeds_for(self, model: Model) -> dict[str, Value]:
+        return typed(self.feeds, declared_inputs(model))
+
+    def shipment(self, model: Model) -> Shipment:
+        """With the original's draws in place of its random nodes."""
+        feeds = {**self.run.shipment.feeds, **self.feeds_for(model)}
+        drawn = {model.producers[name].index for name in feeds if name in model.producers}
+        names = {name: name for name in model.graph.outputs}
+        return Shipment(with_overrides(model, feeds), without(model.graph.nodes, drawn), feeds, names)
+
+    def result(self, got: Outputs | TargetFailed) -> Result:
+        if isinstance(got, TargetFailed):
+            return Result(None, failure=brief(str(got)))
+        outputs = {name: with_nans_of(output.expected, got[name]) for name, output in self.standard.outputs.items()}
+        return Result(self.standard.assess(outputs), outputs)
+
+    def has_stray_nan(self, result: Result) -> bool:
+        assessed = result.assessment.outputs.items() if result.assessment else ()
+        return not all(Departure.of(o.report, self.standard, name, result.outputs[name]).is_finite for name, o in assessed)
+
+    def within_floor(self, result: Result, wide: Result | None) -> Result:
+        """`wide` is the same model with all its arithmetic in float32, and None if this is that one."""
+        if result.passes or not result.assessment:
+            return result
+        if wide is None and not self.label and not self.floors:
+            floors = measure_floors(self.run, result.outputs).items()
+            self.floors = {name: replace(f, draws=(*f.draws, f.seen)) for name, f in floors if f.admits}
+        if not self.floors.keys() >= set(result.assessment.failing):
+            return result
+        outputs = result.outputs
+        if wide is not None:
+            if not self.is_near(result, wide):
+                return result
+            outputs = outputs | {name: _farther(outputs[name], wide.outputs[name]) for name in self.floors}
+        assessed, spared = dict(result.assessment.outputs), self.standard.assess(outputs).outputs
+        for name, floor in self.floors.items():
+            if replace(floor, seen=Departure.of(spared[name].report, self.standard, name, outputs[name])).admits:
+                report = replace(assessed[name].report, floor=floor.distance)
+                assessed[name] = replace(assessed[name], report=report, spoiled=None)
+        return replace(result, assessment=replace(result.assessment, outputs=assessed))
+
+    def is_near(self, result: Result, other: Result) -> bool:
+        """Within tolerance of another run on the target, whose shapes may not be the reference's."""
+        if not result.assessment or not other.assessment:
+            return False
+        around = self.standard.around(other.outputs) if other.error() < np.inf else _plain(self.standard, other.outputs)
+        return not around.assess(result.outputs).failing
+
+
+class Sampler:
+    """Runs the original on the CPU, and notes its `ranges` on the way."""
+
+    def __init__(self, model: Model, requests: Requests, ranges: Ranges, narrow_outputs: set[str]) -> None:
+        self._model, self._ranges, self._narrow_outputs = model, ranges, narrow_outputs
+        self._cpu = _Noting(model, ranges)
+        self._requests = replace(requests, progress=Requests().progress)
+
+    def sample(self, feeds: Mapping[str, Value], label: str = "", most_work: float = np.inf) -> Sample:
+        """Raises `OrtdiffError` if the CPU cannot run it."""
+        model = with_overrides(self._model, feeds)
+        cpu = self._cpu if model is self._model else _Noting(model, self._ranges)
+        cpu.most_work = most_work
+        self._ranges.start(is_given=not label)
+        try:
+            run = walk(model, _Mirror(cpu.results), feeds, replace(self._requests, cpu=lambda _: cpu))
+        finally:
+            cpu.results.clear()
+            cpu.most_work = None
+        outputs = {
+            name: replace(output, tolerance=replace(output.tolerance, precision=FLOAT16))
+            for name, output in run.standard.outputs.items()
+            if name in self._narrow_outputs
+        }
+        standard = replace(run.standard, outputs={**run.standard.outputs, **outputs})
+        return Sample(label, feeds, run, standard, self._ranges.spent)
+
+    def varied(self, given: Sample, variations: Variations) -> Iterator[Sample]:
+        """Of each variation, the first attempt that the original runs on."""
+        most_work = 4 * max(LARGEST_WORK, 2 * given.work)  # the work of attention grows faster than its input
+        for attempts in variations.all(LARGEST_WORK / max(1.0, given.work)):
+            for varied in attempts:
+                with suppress(OrtdiffError):
+                    yield self.sample(varied.feeds, varied.label, most_work)
+                    break
+
+
+class _Noting(ModelCpu):
+    def __init__(self, model: Model, ranges: Ranges) -> None:
+        super().__init__(model, to_the_bit=False)
+        self._ranges = ranges
+        self.results: dict[str, Value] = {}  # until the mirror has taken them
+        self.most_work: float | None = None  # None outside a walk
+
+    def outputs_of(self, node: Node, values: Values) -> list[Value]:
+        outputs = super().outputs_of(node, values)
+        if self.most_work is not None:
+            self.results.update(zip(node.outputs, outputs, strict=True))
+            tensors = (
+                [value if isinstance(value, np.ndarray) else OMITTED for value in each]
+                for each in ([values.get(name) for name in node.inputs], outputs)
+            )
+            self._ranges.note(node, *tensors)
+            if self._ranges.spent > self.most_work:
+                raise CannotRun("it takes too long")
+        return outputs
+
+
+class _Mirror(Target):
+    """Gives what the reference gave, so that a walk yields the standard and the hazards for the price of one run."""
+
+    name, description, settings = "reference", "the reference itself", TargetSettings()
+    capabilities = Capabilities(is_runtime=False, runs_ahead=False)
+
+    def __init__(self, results: dict[str, Value]) -> None:
+        self._results = results
+
+    def run(self, piece: Piece, feeds: Mapping[str, Value]) -> Outcome:
+        tensors = {name: self._results.pop(name) for name in piece.wanted}
+        return Outcome(tensors, {node.index: "target" for node in piece.nodes})
+
+
+def with_nans_of(expected: Value, value: Value) -> Value:
+    """Where the original has a NaN, any value will do."""
+    if is_float(value) and is_float(expected) and value.shape == expected.shape and np.isnan(expected).any():
+        return np.where(np.isnan(expected), value.dtype.type(np.nan), value)
+    return value
+
+
+def _farther(value: Value, start: Value) -> Value:
+    return start + _SPARE * (value - start) if is_float(value) and is_float(start) else value
+
+
+def _plain(standard: Standard, expected: Outputs) -> Standard:
+    outputs = standard.outputs.items()
+    return Standard({name: Output(each.name, expected[name], each.tolerance) for name, each in outputs})
