@@ -3,12 +3,14 @@
 import os
 import shlex
 import subprocess
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ortdiff.cli.options import model_command, sections
+from ortdiff.text import plain
 
 if TYPE_CHECKING:
     from ortdiff.gate.config import ConfigSource
@@ -18,7 +20,14 @@ OFFERED = sections(
     without=("--against", "--baseline", "--repro", "--budget", "--fp16", "--workaround", "--generate"),
     Repair=[
         ("-o --output", "FILE", "Where to write the repaired model. Its external data goes beside it."),
-        ("--to", "float16", "Convert a float32 model, keeping in float32 what needs it."),
+        (
+            "--to",
+            "TYPE",
+            "Convert the model: float16 keeps in float32 only what needs it, float16-weights halves the file and "
+            "computes in float32, and float32 serves devices without shader-f16.",
+        ),
+        ("--against", "VARIANT", "Write this converted or quantised variant, with the least restored from MODEL."),
+        ("--seconds", "N", "Stop the search after so long, and write the best model that has been verified."),
     ],
 )
 
@@ -30,18 +39,32 @@ def command(model: str, given: dict[str, Any], config: "ConfigSource") -> int:
     Options marked ... may be repeated.
     """
     from ortdiff.cli.console import progress_bar, show_report
-    from ortdiff.gate.config import resolve_options
+    from ortdiff.cli.interruption import expect_ctrl_c, interrupted
     from ortdiff.report import fix
-    from ortdiff.workflows.fix import fix_and_report
+    from ortdiff.workflows.fix import fix_and_report, resolve_for_fix
 
-    output, to = given.pop("output", None), given.pop("to", None)
+    output, to, seconds = (given.pop(name, None) for name in ("output", "to", "seconds"))
     if not output:
         raise click.UsageError("Name the file to write, as in --output fixed.onnx.")
-    options = resolve_options(given, config)
-    with progress_bar() as progress:
-        report = fix_and_report(model, Path(output), to, options, progress)
+    seconds = None if seconds is None else click.FLOAT.convert(seconds, None, None)
+    source, options = resolve_for_fix(model, given, config)
+    expect_ctrl_c()
+    with progress_bar() as bar:
+        report = fix_and_report(source, Path(output), to, options, bar or _Log(), seconds=seconds)
     show_report(fix.render, report, options)
-    return 0 if report.passed else 1
+    return interrupted(KeyboardInterrupt()) if report.repair.stopped == "interrupt" else report.status
+
+
+class _Log:
+    """A line for each step, where there is no terminal to draw a bar on."""
+
+    def __init__(self) -> None:
+        self._started, self._task = time.monotonic(), ""
+
+    def __call__(self, task: str, done: int, total: int) -> None:
+        if task != self._task:
+            self._task = task
+            click.echo(f"{time.monotonic() - self._started:5.0f} s  {plain(task)}", err=True)
 
 
 def suggested(model: str, given: dict[str, Any], config: "ConfigSource") -> str:
@@ -49,7 +72,7 @@ def suggested(model: str, given: dict[str, Any], config: "ConfigSource") -> str:
     words = ["ortdiff", "fix", model]
     shared = {
         option[0].split()[0] for title, options in OFFERED.items() if title != "Reports" for option in options
-    } - {"--save-inputs"}
+    } - {"--save-inputs", "--against"}
     for parameter in command.params:
         value = given.get(parameter.name or "")
         if value is not None and parameter.opts[0] in shared:

@@ -1,4 +1,4 @@
-"""A quotient or root that the graph corrects by its exact remainder, as `ortdiff fix` writes it. No GPU's error stays."""
+"""A quotient or root that the graph corrects by its exact remainder, as `ortdiff fix` writes it: no error stays."""
 
 from dataclasses import replace
 

@@ -115,7 +115,7 @@ def _overflow_inside(sight: Sight) -> Charge | None:
         return None
     if (peak := inner_peak(sight.node, sight.inputs, sight.outputs)) <= _HEADROOM * FLOAT16.largest:
         return None
-    evidence = Beyond(sight.node.op, peak, FLOAT16.largest)
+    evidence = Loss(math.inf, largest_finite(sight.outputs[0]), peak)
     return charge("hazard/inner-overflow", [sight.node], evidence, "float32", size=1.0)
 
 

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, islice, repeat
+from typing import Literal
 
 from ortdiff.errors import OrtdiffError, TargetFailed
 from ortdiff.findings import CAUSES, Finding
@@ -19,7 +20,7 @@ from ortdiff.model.graph import Model, Value
 from ortdiff.model.slicing import ancestors
 from ortdiff.observe.ledger import Requests
 from ortdiff.observe.run import Outputs, Run, ship_each
-from ortdiff.repair.changes import Change, Conversion
+from ortdiff.repair.changes import Change, Conversion, Outcome
 from ortdiff.repair.draft import Draft, Unfit
 from ortdiff.repair.edit import FLOAT16
 from ortdiff.repair.masks import masked
@@ -74,6 +75,19 @@ class Trial:
     @property
     def error(self) -> float:
         return max(result.error() for result in self.results.values())
+
+    @property
+    def worst(self) -> Result:
+        return max(self.results.values(), key=lambda result: (not result.passes, result.error()))
+
+
+@dataclass(frozen=True)
+class Repaired:
+    changes: Sequence[Change]
+    trial: Trial | None  # on the given inputs; None for a model that needs no change
+    comparison: Comparison | None = None  # None if there was no time for it
+    varied: Sequence[tuple[str, Outcome]] = ()
+    stopped: Literal["time", "interrupt"] | None = None
 
 
 @dataclass
@@ -169,7 +183,7 @@ class Bench:
 
     def timed(self, model: Model) -> Trial:
         """On the given sets, with the first one's best time. Our own kernels are not what ships, and are not timed."""
-        main = self.assignment.main
+        main, started = self.assignment.main, time.monotonic()
         shipments, times = [sample.shipment(model) for sample in self.given], list[float]()
         with closing(ship_each(chain(shipments, repeat(shipments[0])), main)) as results:
 
@@ -180,6 +194,7 @@ class Bench:
                 return result
 
             shipped = [timed(), *islice(results, len(shipments) - 1)]
+            self.slowest = max(self.slowest, time.monotonic() - started)
             is_timed = main.capabilities.is_runtime and times[0] < math.inf
             while is_timed and times[0] <= _SLOW_SECONDS and len(times) <= _TIMED_RUNS:
                 if sum(times[1:]) < _TIMED_SECONDS and time.monotonic() < self.assignment.deadline:
@@ -196,6 +211,20 @@ class Bench:
         trial = self.timed(self.assignment.model)
         self._results.setdefault(_key([]), {}).update(trial.results)
         return trial
+
+    def finished(self, repaired: Repaired, written: Model) -> tuple[Repaired, Trial | None]:
+        """With the written file's own time, and the original's trial, as far as there is time and they are known."""
+        assert repaired.trial
+        main, original = self.assignment.main, vars(self).get("before")
+        with suppress(KeyboardInterrupt):
+            if repaired.stopped != "interrupt" and self.assignment.deadline - time.monotonic() > 2 * self.slowest:
+                self.tell("running the written file")
+                again = self.timed(written)
+                is_alike = all(each.is_near(again.results[each], repaired.trial.results[each]) for each in self.given)
+                results = repaired.trial.results if is_alike else again.results
+                repaired = replace(repaired, trial=Trial(results, again.seconds))
+                original = Trial({self.given[0]: Result(None)}) if main.refusals(self.assignment.model) else self.before
+        return repaired, original
 
     def compare(self, changes: Sequence[Change], *, may_stop: bool) -> Comparison:
         """With `may_stop` it raises `OutOfTime` at the deadline."""
@@ -238,7 +267,9 @@ class Bench:
         narrow = set(model.graph.outputs)
         if assignment.to not in ("float16", "float16-weights"):
             halves = {value.name for value in assignment.draft.values() if float_type(value) == FLOAT16}
-            computed = {model.producers[name] for name in halves & model.producers.keys() if name not in model.constants}
+            computed = {
+                model.producers[name] for name in halves & model.producers.keys() if name not in model.constants
+            }
             narrow = {name for name in narrow if not computed.isdisjoint(ancestors([name], model.producers))}
         return Sampler(model, assignment.requests, self.ranges, narrow)
 

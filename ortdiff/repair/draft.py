@@ -118,7 +118,7 @@ class Draft:
     def loaded(self) -> Model:
         """As the rest of ortdiff reads it, without a copy of the weights."""
         weights = {value: value.const_value for value in self.values() if is_weight(value) and value.is_initializer()}
-        model = load_model(self.proto({value: ir.tensor([], dtype=ir.DataType.FLOAT) for value in weights}))
+        model = load_model(self.proto({value: ir.tensor([], dtype=value.dtype) for value in weights}))
         model.constants.update({value.name or "": tensor.numpy() for value, tensor in weights.items() if tensor})
         return model
 
@@ -142,6 +142,9 @@ def set_constant(value: ir.Value, array: Array) -> None:
     """For an initializer or the output of a Constant node."""
     is_text = array.dtype.kind == "O"
     tensor = ir.serde.deserialize_tensor(onnx.numpy_helper.from_array(array)) if is_text else ir.Tensor(array)
+    if (old := value.const_value) is not None:
+        tensor.doc_string = old.doc_string
+        tensor.metadata_props.update(old.metadata_props)
     value.const_value, value.type = tensor, ir.TensorType(tensor.dtype)
     value.shape = value.shape if value.is_graph_input() else ir.Shape(array.shape)
     if node := value.producer():
@@ -205,14 +208,14 @@ class _Pairing:
     def _node(self, node: ir.Node | None, output: str) -> None:
         if node is None or OWN_NAME in node.meta:
             return
-        twin = self._loaded.producers[output]
-        node.meta[OWN_NAME], node.name, node.domain = node.name, twin.name, twin.domain
-        self._pending += zip((*node.inputs, *node.outputs), (*twin.inputs, *twin.outputs), strict=True)
-        for key, graph in twin.subgraphs.items():
+        paired = self._loaded.producers[output]
+        node.meta[OWN_NAME], node.name, node.domain = node.name, paired.name, paired.domain
+        self._pending += zip((*node.inputs, *node.outputs), (*paired.inputs, *paired.outputs), strict=True)
+        for key, graph in paired.subgraphs.items():
             self._graph(node.attributes[key].as_graph(), graph)
 
-    def _graph(self, graph: ir.Graph, twin: Graph) -> None:
-        self._pending += zip((*graph.inputs, *graph.outputs), (*twin.inputs, *twin.outputs), strict=True)
+    def _graph(self, graph: ir.Graph, paired: Graph) -> None:
+        self._pending += zip((*graph.inputs, *graph.outputs), (*paired.inputs, *paired.outputs), strict=True)
 
     @staticmethod
     def _constant(value: ir.Value, array: Array) -> None:

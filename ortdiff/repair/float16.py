@@ -89,6 +89,10 @@ def computes_in_float16(draft: Draft) -> bool:
     return any(uses_type(node, FLOAT16) and node.op_type not in {*MOVING, "Constant"} for node in draft.nodes.values())
 
 
+def holds_float16(draft: Draft) -> bool:
+    return any(float_type(value) == FLOAT16 for value in draft.values())
+
+
 def _must_stay(node: ir.Node, opset: int) -> bool:
     if is_op(node, "If", "Shape", "Size"):
         return False

@@ -39,7 +39,9 @@ def widen_all(draft: Draft) -> None:
             if value.const_value is not None:
                 set_constant(value, value.const_value.numpy().astype(np.float32))
             value.type = ir.TensorType(FLOAT32)
-    nodes = [node for node in draft.nodes.values() if uses_type(node, FLOAT16) and can_retype(node, FLOAT32, draft.opset)]
+    nodes = [
+        node for node in draft.nodes.values() if uses_type(node, FLOAT16) and can_retype(node, FLOAT32, draft.opset)
+    ]
     Retyping(draft, set(nodes), FLOAT32, before).run()
 
 

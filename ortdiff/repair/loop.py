@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import replace
 
 import numpy as np
 
 from ortdiff.evidence import Refused
 from ortdiff.findings import DEFECTS, Finding, Fix
-from ortdiff.repair.bench import Bench, OutOfTime, Trial
-from ortdiff.repair.changes import LOADING, REPAIRED, WIDEN, Change, Outcome, Precaution
+from ortdiff.repair.bench import Bench, OutOfTime, Repaired, Trial
+from ortdiff.repair.changes import LOADING, REPAIRED, WIDEN, Change, Precaution
 from ortdiff.repair.draft import Unfit
 from ortdiff.repair.excerpt import Excerpt
 from ortdiff.repair.node_search import NodeSearch
@@ -18,19 +17,9 @@ from ortdiff.repair.plan import origin
 from ortdiff.repair.precision import Precision, lowered
 from ortdiff.repair.samples import Sample
 from ortdiff.repair.verification import outcome, try_varied
-from ortdiff.results import Comparison
 
 MAX_ROUNDS = 8  # of whole comparisons
 _TRIED = (*REPAIRED, "smaller-tensors")  # only a weight can be made smaller, so a comparison promises nothing
-
-
-@dataclass(frozen=True)
-class Repaired:
-    changes: Sequence[Change]
-    trial: Trial | None  # on the given inputs; None for a model that needs no change
-    comparison: Comparison | None = None  # None if there was no time for it
-    varied: dict[str, Outcome] = field(default_factory=dict)
-    stopped: Literal["time", "interrupt"] | None = None
 
 
 class Loop:
@@ -58,7 +47,7 @@ class Loop:
     def _rounds(self) -> Repaired:
         bench, to = self._bench, self._assignment.to
         self._learn_ranks()
-        self._changes = self._loadable() + [Change(to)] * bool(to)  # type: ignore[list-item]
+        self._changes = self._loadable() + ([Change(to)] if to else [])
         if not to and not self._changes and bench.before.passes:
             self._changes += self._precision.positions(only_deciding=True)
         else:
@@ -99,18 +88,20 @@ class Loop:
             failed = [each for each in failed if outcomes[each] == "wrong"]
             if not failed or not self._has_time():
                 given = Trial({sample: trial.results[sample] for sample in bench.given})
-                varied = {each.label: outcomes.get(each, "not-run") for each in bench.varied} if trial.passes else {}
+                varied = [(each.label, outcomes.get(each, "not-run")) for each in bench.varied] if trial.passes else []
                 repaired = Repaired(changes, given, varied=varied)
                 self._best = repaired if trial.passes and not (self._best and self._best.comparison) else self._best
                 return repaired
             bench.further += failed
 
     def _settled(self) -> tuple[list[Change], Trial]:
-        """The changes that get every sample right, with the least in float32; or else the least that is known to help."""
+        """The changes that get every sample right with the least in float32, or else those that are called for."""
         bench, precision = self._bench, self._precision
         self._searched, self._wide = [], None
         if not self._is_careful:
-            return list(self._changes), self._working([])
+            trial = self._working([])
+            if not self._is_careful:  # a finding may have called for float32
+                return list(self._changes), trial
         wide = self._working(self._all_wide(self._changes)[len(self._changes) :], "all arithmetic in float32")
         if not wide.passes and self._assignment.to:
             wide = self._with_exact_weights(wide)

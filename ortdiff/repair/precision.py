@@ -3,7 +3,6 @@
 The trials start from the model with all its arithmetic in float32, and each one that passes lowers more of it.
 """
 
-import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,13 +19,13 @@ from ortdiff.repair.changes import WIDEN, Change, Precaution
 from ortdiff.repair.draft import is_weight
 from ortdiff.repair.edit import FLOAT16, FLOAT32
 from ortdiff.repair.float32 import MOVING, PRODUCTS
+from ortdiff.repair.layers import families, in_every_layer
 from ortdiff.repair.plan import origin
 from ortdiff.repair.positions import position_nodes
 from ortdiff.repair.ranges import HEADROOM
 from ortdiff.repair.retype import uses_type
 from ortdiff.repair.schemas import is_op
 from ortdiff.repair.steps import is_rounding, trail
-from ortdiff.repair.twins import families, with_twins
 
 MAX_TRIALS = 10
 NEGLIGIBLE = 0.05  # of the work, or of the weights: no trial is spent to lower less, once some have been
@@ -71,9 +70,9 @@ class Precision:
         reasons: dict[Precaution, Collection[str]] = {
             "not-run": [name for name in self.candidates if name not in ranges.ran] if self._converts else [],
             "amplified": _names(protection.before_sizes(draft) | protection.ancestors(angles)),
-            "headroom": with_twins(draft, ranges.extreme),
+            "headroom": in_every_layer(draft, ranges.extreme),
             "epsilon": _names(protection.around_epsilons(draft)),
-            "long-sum": [*_names(protection.after_sums([*self._free_sums()])), *with_twins(draft, ranges.stalling)],
+            "long-sum": [*_names(protection.after_sums([*self._free_sums()])), *in_every_layer(draft, ranges.stalling)],
         }
         found = self.positions(only_deciding=False)
         for why, names in reasons.items():
@@ -81,7 +80,7 @@ class Precision:
         return found
 
     def for_finding(self, finding: Finding, changes: Sequence[Change]) -> list[Change]:
-        names = with_twins(self._draft, {origin(name, self._draft) for name in finding.nodes})
+        names = in_every_layer(self._draft, {origin(name, self._draft) for name in finding.nodes})
         return self.widened(names, finding, changes)
 
     def widened(self, names: Collection[str], why: Finding | Precaution, changes: Sequence[Change]) -> list[Change]:
@@ -91,7 +90,7 @@ class Precision:
         return [Change(WIDEN, new, why)] if new else []
 
     def arithmetic(self, changes: Sequence[Change]) -> list[Group]:
-        """A product with its twins, each function, and all that rounds only once."""
+        """A product in every layer, each function, and all that rounds only once."""
         nodes, ranges = self._draft.nodes, self._bench.ranges
         free = {name for change in self.widened(self.candidates, "budget", changes) for name in change.nodes}
         groups: dict[object, list[str]] = {}
@@ -106,9 +105,11 @@ class Precision:
         ]
 
     def weights(self) -> list[Group]:
-        """The nodes that read them, with their twins."""
+        """The nodes that read them, in every layer."""
         sizes = {
-            name: sum(value.const_value.size for value in node.inputs if value and value.const_value and is_weight(value))
+            name: sum(
+                value.const_value.size for value in node.inputs if value and value.const_value and is_weight(value)
+            )
             for name, node in self._draft.nodes.items()
         }
         groups = ([name for name in family if sizes[name]] for family in families(self._draft))

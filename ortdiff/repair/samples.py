@@ -60,7 +60,9 @@ class Sample:
 
     def has_stray_nan(self, result: Result) -> bool:
         assessed = result.assessment.outputs.items() if result.assessment else ()
-        return not all(Departure.of(o.report, self.standard, name, result.outputs[name]).is_finite for name, o in assessed)
+        return not all(
+            Departure.of(o.report, self.standard, name, result.outputs[name]).is_finite for name, o in assessed
+        )
 
     def within_floor(self, result: Result, wide: Result | None) -> Result:
         """`wide` is the same model with all its arithmetic in float32, and None if this is that one."""

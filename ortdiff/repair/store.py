@@ -2,14 +2,15 @@
 
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
+from google.protobuf.message import DecodeError
 
 from ortdiff.errors import OrtdiffError
-from ortdiff.files import check_writable, replacing
+from ortdiff.files import check_writable, replacing, same_file
 from ortdiff.model.graph import Model
 from ortdiff.model.mapping import map_file
 from ortdiff.model.skim import OWN_FILE, skimmed
@@ -25,7 +26,7 @@ class Original:
 
     def __init__(self, path: Path, loaded: Model) -> None:
         self.path = path
-        proto = onnx.ModelProto.FromString(bytes(skimmed(map_file(path).data)))
+        proto = _without_weights(path)
         locations = dict.fromkeys(entry.value for entry in _location_entries(proto))
         self._locations = [location for location in locations if location != OWN_FILE]
         self.draft = Draft.of(proto, loaded)
@@ -42,6 +43,13 @@ class Original:
             raise OrtdiffError(f"cannot write {output}: the model is checked once it is written, so name a file")
         for path in self.files_for(output):
             check_writable(path, [*self.files, *protected])
+        for data in filter(Path.exists, self._data_files(output).values()):
+            readers = {path.name for path in (output, *output.parent.glob("*.onnx")) if _reads(path, data)}
+            if readers != {output.name}:  # only what an earlier run wrote for this very file is replaced
+                whose = (
+                    f"{min(readers - {output.name})} reads it" if readers else f"it does not belong to {output.name}"
+                )
+                raise OrtdiffError(f"cannot write {data}: {whose}; choose another name for the model")
 
     def copy_to(self, output: Path) -> None:
         """Byte for byte, but for the names of its external data files."""
@@ -91,6 +99,8 @@ class Original:
                         tensor.dtype,
                         shape=ir.Shape(tensor.shape.numpy()),
                         name="",
+                        doc_string=tensor.doc_string,
+                        metadata_props=tensor.metadata_props,
                     )
                     data.write(tensor.tobytes())
                     if node := value.producer():
@@ -108,6 +118,16 @@ class Original:
                 ending = f".{number}.data" if number else ".data"
             names[location] = output.with_name(output.name + ending)
         return names
+
+
+def _without_weights(path: Path) -> onnx.ModelProto:
+    return onnx.ModelProto.FromString(bytes(skimmed(map_file(path).data)))
+
+
+def _reads(model: Path, data: Path) -> bool:
+    with suppress(OSError, ValueError, IndexError, DecodeError):  # it is no model
+        return any(same_file(model.parent / entry.value, data) for entry in _location_entries(_without_weights(model)))
+    return False
 
 
 def _location_entries(model: onnx.ModelProto) -> Iterator[onnx.StringStringEntryProto]:

@@ -34,7 +34,7 @@ def try_varied(bench: Bench, changes: Sequence[Change]) -> dict[Sample, Result]:
 def outcome(bench: Bench, sample: Sample, changes: Sequence[Change], wide: Sequence[Change] | None) -> Outcome:
     """`wide` are the changes with all arithmetic in float32, where some is in float16.
 
-    Float32 alone moves an unstable model's outputs beyond tolerance. They must then be finite, and near those of `wide`.
+    Float32 alone moves an unstable model's outputs beyond tolerance. They must be finite, and near those of `wide`.
     """
     result = bench.trial(changes, f"verifying again with {sample.label}", samples=[sample]).results[sample]
     if result.passes:

@@ -1,64 +1,49 @@
 """The report of `ortdiff fix`: that of the model it wrote, and what was changed, why, and at what cost."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Literal
 
 from rich.segment import Segment
 
 from ortdiff.findings import Finding
-from ortdiff.repair.changes import Change, Precaution
+from ortdiff.repair.changes import Change, Conversion, Outcome, Precaution
 from ortdiff.report import lines, sentences, summary, terminal
 from ortdiff.report.data import Report
 from ortdiff.report.lines import BOLD, DIM, GREEN, RED, Line, indent, paragraph
+from ortdiff.report.verdict import verdict_text
 from ortdiff.results import OutputReport, severity
 from ortdiff.text import counted, figure, plain
 
 MARGIN = 10
 OUTPUT_ROWS = 2
 
-REWRITES = {
+OF_THE_MODEL = {
     "float16": "converted to float16; the inputs and outputs keep their types",
-    "float32": "computes in float32",
+    "float16-weights": "stores its weights in float16, and computes in float32",
+    "float32": "computes in float32, and takes and gives float32 for float16; its weights are cast when it loads",
     "ir-version": "states IR version {version}",
     "opset": "states opset {version}",
     "node-names": "gives each node a name of its own",
-    "exact-quotient": "checks the rounded quotient by multiplying it back",
-    "exact-root": "checks the rounded root by squaring it",
-    "snap": "treats a value within 8 ULP of a boundary as on it",
-    "wide-snap": "treats a value within 64 ULP of a boundary as on it",
-    "constants": "gets the CPU's results for the constants before it",
-    "thresholds": "looks its input up in a table of where the CPU's steps begin",
-    "arithmetic-on-cpu": "does the arithmetic before it on the CPU, by way of float64",
-    "stages": "works in stages of at most seven tensors",
-    "columns": "takes its weight in blocks of columns",
-    "integer-indices": "gathers samples at positions worked out in integers",
-    "indices-on-cpu": "gathers samples at positions that the CPU works out",
-    "range-reduction": "takes whole periods off the angle first",
-    "two-pass": "subtracts the mean before it takes the variance",
-    "clamp": "clamps its input where the result has stopped changing",
-    "explicit-pads": "pads with a Pad node",
-    "other-rank": "runs at another rank",
-    "padded-channels": "pads its channels to a multiple of four",
-    "conv-for-transpose": "runs as a Conv",
-    "dequantize-by-arithmetic": "dequantises with Cast, Sub and Mul",
-    "unfuse": "is kept apart from the nodes that read it",
-    "copy-inputs": "reads copies of its inputs",
-    "explicit-broadcasts": "gets its inputs at their full shape",
-    "formula": "is spelled out in other ops",
-    "function-body": "is spelled out as ONNX defines it",
-    "attention-by-products": "is spelled out as products and a Softmax",
-    "pool-by-slices": "is spelled out in slices",
-    "conv-by-products": "is spelled out as matrix products",
-    "unpacked-weights": "unpacks its weights when the model loads",
-    "lookup": "moves its data with one Gather",
-    "cpu": "runs on the CPU, by way of a 64-bit type",
 }
 _PRECAUTIONS: dict[Precaution, str] = {
     "positions": "float16 rounds positions and sizes beyond 2,048",
-    "headroom": "values there come within a factor of 4 of either end of float16's range, or pass it",
-    "budget": "the error budget ranks them first",
-    "last-resort": "the outputs need it, although no one group of nodes stands out",
+    "headroom": "values there come near an end of float16's range, or pass it",
+    "epsilon": "what keeps a divisor or a logarithm from zero there is too small for float16",
+    "long-sum": "a sum there is too long for float16, or grows with the input",
+    "amplified": "a size or a large angle is computed from them, where a small error becomes a large one",
+    "not-run": "no input that was tried runs them",
+    "budget": "with them in float16, the outputs fail",
+    "weights": "their weights stay float32 too, since the outputs fail once they are rounded",
+    "unfinished": "the search stopped before float16 was shown to hold there",
 }
+_OUTCOMES: dict[Outcome, str] = {
+    "right": "right with",
+    "unstable": "finite, and as right as float32 can show in an unstable model, with",
+    "wrong": "wrong, even in float32, with",
+    "not-run": "not run on the target, for lack of time, with",
+}
+_STOPS = {"time": "the search stopped at its time limit", "interrupt": "the search was interrupted"}
 
 
 @dataclass
@@ -71,7 +56,10 @@ class ChangeReport:
 
     @classmethod
     def of(cls, change: Change) -> "ChangeReport":
-        what, cause = REWRITES[change.rewrite].format(version=change.version), change.cause
+        from ortdiff.repair.catalogue import REWRITES  # it takes long to import, and only a repair has changes
+
+        what = REWRITES[change.rewrite].does if change.nodes else OF_THE_MODEL[change.rewrite]
+        what, cause = what.format(version=change.version), change.cause
         if isinstance(cause, Finding):
             return cls(change.rewrite, list(change.nodes), what, cause.rule, sentences.message(cause))
         return cls(change.rewrite, list(change.nodes), what, cause, _PRECAUTIONS[cause] if cause else None)
@@ -91,12 +79,21 @@ class Side:
 
 
 @dataclass
+class VariedReport:
+    inputs: str  # how they differ from the given ones
+    outcome: Outcome
+
+
+@dataclass
 class Repair:
     original: str
     output: str
     changes: list[ChangeReport]
     before: Side
     after: Side
+    to: Conversion | None = None
+    varied: list[VariedReport] = field(default_factory=list)
+    stopped: Literal["time", "interrupt"] | None = None
 
 
 @dataclass(kw_only=True)
@@ -107,8 +104,9 @@ class FixReport(Report):
     def of(cls, report: Report, repair: Repair) -> "FixReport":
         """The changes are among its notes too, which every format shows."""
         told = [f"Changed from {repair.original}: {change.subject} {change.what}." for change in repair.changes]
+        told += [f"It is {row}." for row in tried(repair.varied)]
         report = replace(report, model=repair.output, notes=[*told, *report.notes])
-        return cls(**{field.name: getattr(report, field.name) for field in fields(Report)}, repair=repair)
+        return cls(**{each.name: getattr(report, each.name) for each in fields(Report)}, repair=repair)
 
     def __str__(self) -> str:
         return lines.unstyled(render(self, lines.PIPED_WIDTH))
@@ -127,12 +125,14 @@ def render(report: FixReport, width: int, view: terminal.View | None = None) -> 
             result += paragraph(f"why: {change.why}", width, lead=indent(MARGIN), limit=limit)
     if repair.changes:
         result.append([])
-        for title, side in (("before", repair.before), ("after", repair.after)):
+        for title, side in sides(repair).items():
             result += paragraph("\n".join(measures(side.outputs)), width, lead=_title(title))
+        if repair.varied:
+            result += paragraph("\n".join(tried(repair.varied)), width, lead=_title("varied"))
         result += paragraph(cost(repair.before, repair.after), width, lead=_title("cost"))
     is_open = any(finding.fails or finding.kind == "hazard" for finding in report.findings)
-    if is_open or view != terminal.View():
-        own = replace(report, notes=report.notes[len(repair.changes) :])
+    own = replace(report, notes=report.notes[len(repair.changes) + len(tried(repair.varied)) :])
+    if is_open or not all(target.checked for target in report.targets) or view != terminal.View():
         result += [
             [],
             *paragraph(f"What remains in {repair.output}:", width, BOLD),
@@ -140,25 +140,51 @@ def render(report: FixReport, width: int, view: terminal.View | None = None) -> 
             *terminal.render(own, width, view),
         ]
     else:
-        notes = summary.notes(report)[len(repair.changes) :]
-        notes += [f"ONNX Runtime's kernels were not checked: {t.description}" for t in report.targets if not t.checked]
+        notes = summary.notes(own)
         result += [[]] * bool(notes)
         result += [line for note in notes for line in paragraph(note, width, DIM, lead=Segment("· ", DIM), limit=limit)]
     return result
 
 
 def verdict_word(report: FixReport) -> str:
-    return "FIXED" if report.passed and report.repair.changes else summary.verdict_word(report)
+    is_checked = all(target.checked for target in report.targets[:2])
+    return "FIXED" if report.passed and report.repair.changes and is_checked else summary.verdict_word(report)
 
 
 def headline(report: FixReport) -> str:
-    repair = report.repair
+    """The answer, and then only what limits it."""
+    repair, limits = report.repair, list(_limits(report))
     if repair.changes:
-        verdict = "passes" if report.passed else "still fails"
-        return f"{repair.output} {verdict} after {counted(len(repair.changes), 'change')}"
-    is_healthy = report.passed and all(finding.kind != "hazard" for finding in report.findings)
-    state = f"{repair.original} is healthy" if is_healthy else "no change was made"
-    return f"{state}: {repair.output} is an unchanged copy"
+        verdict = "passes" if report.passed else "still fails" if report.status == 1 else "was written"
+        answer = f"{repair.output} {verdict} after {counted(len(repair.changes), 'change')}"
+    else:
+        is_healthy = report.passed and not limits and not repair.to
+        state = f"{repair.original} is healthy" if is_healthy else "no change was made"
+        answer = f"{state}: {repair.output} is an unchanged copy"
+    return "; ".join([answer, *limits])
+
+
+def _limits(report: FixReport) -> Iterator[str]:
+    repair = report.repair
+    if repair.to and not repair.changes:
+        yield "no conversion passes"
+    if repair.stopped:
+        yield _STOPS[repair.stopped] + ", and only the outputs were compared" * (not report.nodes)
+    if wrong := sum(each.outcome == "wrong" for each in repair.varied):
+        yield f"it is wrong on {counted(wrong, 'varied input')}"
+    if report.passed or report.status == 2:
+        yield from (part for part in verdict_text(report).split("; ")[1:])
+
+
+def sides(repair: Repair) -> dict[str, Side]:
+    """A search that was stopped may not have run the original."""
+    has_before = repair.before.outputs or not repair.stopped
+    return {"before": repair.before, "after": repair.after} if has_before else {"after": repair.after}
+
+
+def tried(varied: Sequence[VariedReport]) -> list[str]:
+    groups = {words: [each.inputs for each in varied if each.outcome == key] for key, words in _OUTCOMES.items()}
+    return [f"{words} {'; '.join(labels)}" for words, labels in groups.items() if labels]
 
 
 def _title(text: str) -> Segment:

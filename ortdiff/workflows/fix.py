@@ -1,34 +1,43 @@
 """`ortdiff fix`: from a model that is wrong on WebGPU to a file that is right, and a report of what changed."""
 
 import gc
+import math
 import os
-from collections.abc import Callable
-from contextlib import ExitStack
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ortdiff import files
 from ortdiff.errors import OrtdiffError
 from ortdiff.findings import Finding
-from ortdiff.gate.config import ConfigSource, resolve_options
+from ortdiff.gate.config import ConfigSource
 from ortdiff.gate.decide import apply_gate
 from ortdiff.gate.options import Options
 from ortdiff.model import hub
+from ortdiff.model.graph import Model, Value
 from ortdiff.model.inputs import InputSource
 from ortdiff.model.inputs.save import save_inputs
 from ortdiff.model.load import load_model
-from ortdiff.report.fix import ChangeReport, FixReport, Repair, Side
-from ortdiff.results import Comparison, OutputReport, Progress, severity
+from ortdiff.repair.changes import CONVERSIONS, Conversion
+from ortdiff.report.fix import ChangeReport, FixReport, Repair, Side, VariedReport
+from ortdiff.results import Comparison, Progress, TargetReport, severity
+from ortdiff.text import listed
 from ortdiff.workflows import api
+from ortdiff.workflows.resolve import resolve_model
 
 if TYPE_CHECKING:
-    from ortdiff.workflows.fix_bench import Trial
+    from ortdiff.repair.bench import Assignment, Trial
+    from ortdiff.repair.draft import Draft
+    from ortdiff.repair.loop import Repaired
+    from ortdiff.workflows.compare import Job
 
 # Options of a comparison that mean nothing to a repair. In a configuration they are passed over.
-FOREIGN = ("against", "baseline", "repro", "fp16", "budget", "workaround", "generate")
+FOREIGN = ("baseline", "repro", "fp16", "budget", "workaround", "generate")
 
 
 def fix(
@@ -37,103 +46,173 @@ def fix(
     inputs: InputSource = None,
     target: str | None = None,
     *,
-    to: Literal["float16"] | None = None,
+    to: Conversion | None = None,
+    seconds: float | None = None,
     config: ConfigSource = None,
     progress: Callable[[int, int], None] | None = None,
     **options: Any,
 ) -> FixReport:
     """Write to `output` a model that computes what `model` does and passes on `target`, as far as one can be found.
 
-    With `to="float16"` it is converted from float32 too. The other arguments are those of `compare`. The report is
-    that of the written model, with the changes in `repair`. Raises `OrtdiffError` if nothing could be written.
+    `to` converts it too, and `seconds` bounds the search. The other arguments are those of `compare`. The report is
+    that of the written model, with the changes in `repair`. Raises `OrtdiffError` if nothing could be written. After
+    Ctrl-C, the best model so far and its reports are written before `KeyboardInterrupt` goes on.
     """
     if foreign := [name for name in FOREIGN if name in options]:
         raise OrtdiffError(f"{foreign[0]} is an option of compare, and does not apply to fix")
     if not isinstance(model, str | os.PathLike):
         raise OrtdiffError(f"fix takes the path of a model, not a {type(model).__name__}; save it first")
-    resolved = resolve_options({**options, "inputs": inputs, "target": target}, config)
-    report = fix_and_report(model, Path(output), to, resolved, api.nodes_only(progress))
+    model, resolved = resolve_for_fix(model, {**options, "inputs": inputs, "target": target}, config)
+    report = fix_and_report(model, Path(output), to, resolved, api.nodes_only(progress), seconds=seconds)
     gc.collect()  # drafts are cyclic and hold mapped weights, whose files Windows would not let the caller replace
+    if report.repair.stopped == "interrupt":
+        raise KeyboardInterrupt
     return report
 
 
+def resolve_for_fix(
+    source: str | os.PathLike[str], given: Mapping[str, Any], config: ConfigSource
+) -> tuple[str | os.PathLike[str], Options]:
+    """A configuration's `against` names the variants to compare, and none to repair."""
+    source, options = resolve_model(source, given, config)
+    ignored = (*FOREIGN, *(() if given.get("against") else ("against",)))
+    return source, replace(options, **{name: getattr(Options(), name) for name in ignored})
+
+
 def fix_and_report(
-    source: str | os.PathLike[str], output: Path, to: str | None, options: Options, progress: Progress | None = None
+    source: str | os.PathLike[str],
+    output: Path,
+    to: Conversion | None,
+    options: Options,
+    progress: Progress | None = None,
+    *,
+    seconds: float | None = None,
+    given: Sequence[Finding] = (),
 ) -> FixReport:
-    if to not in (None, "float16"):
-        raise OrtdiffError(f"cannot convert to {to!r}; the only choice is 'float16'")
+    """The `given` findings were made on a device that is out of reach, and are repaired although none shows here."""
+    deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+    if to is not None and to not in CONVERSIONS:
+        raise OrtdiffError(f"cannot convert to {to!r}; the choices are {listed(CONVERSIONS)}")
+    if seconds is not None and not seconds > 0:
+        raise OrtdiffError(f"--seconds takes a number above 0, not {seconds:g}")
     if output == files.STANDARD_OUTPUT:
         raise OrtdiffError("the model cannot go to standard output; name a file")
-    defaults = Options()
-    options = replace(options, **{name: getattr(defaults, name) for name in FOREIGN if hasattr(defaults, name)})
+    if options.against:
+        if to:
+            raise OrtdiffError("--against restores a variant that is converted already; leave out --to")
+        from ortdiff.workflows.restore import restore_and_report
+
+        return restore_and_report(source, output, options, progress, seconds)
     model = load_model(hub.resolve(source))
     assert model.path
     inputs = api.read_inputs(model, options)
-    if progress:
-        progress("reading the model", 0, 0)
 
     # Imported here, so that bad input is refused without waiting for the runtimes.
-    from ortdiff.repair.float16 import computes_in_float16
+    from ortdiff.repair.bench import Bench
+    from ortdiff.repair.loop import Loop
     from ortdiff.repair.store import Original
-    from ortdiff.workflows.compare import Job
-    from ortdiff.workflows.fix_bench import Bench
-    from ortdiff.workflows.fix_loop import Loop
+    from ortdiff.workflows.compare import Job, OpenTargets
 
     original = Original(model.path, model)
-    if to and computes_in_float16(original.draft):
-        raise OrtdiffError(f"{model.path.name} already computes in float16; leave out --to, or give the float32 model")
+    _check_conversion(to, original.draft, model.path.name)
     original.check_output(output, [*inputs.files, *options.kernels, *filter(None, [options.config])])
     api.check_destinations(options, [*inputs.files, *original.files, *original.files_for(output)])
     if options.save_inputs:
         save_inputs(inputs.sets, options.save_inputs)
 
     with ExitStack() as stack, np.errstate(all="ignore"), api.naming_generated(inputs):
-        job = Job(model, inputs.sets, replace(options, workaround=False), progress=progress)
-        bench = Bench(job, stack, converts=bool(to))
-        loop = Loop(bench, original.draft, converts=bool(to))
-        repaired = loop.run()
-        comparison, written = repaired.comparison, None
+        targets = stack.enter_context(OpenTargets())
+        job = Job(model, inputs.sets, replace(options, workaround=False), progress=progress, targets=targets)
+        bench = Bench(replace(_assignment(job, original.draft), to=to, deadline=deadline, given=given), stack)
+        repaired, written = Loop(bench).run(), model
         if repaired.changes:
-            original.save(repaired.draft, output)
+            bench.tell(f"writing {output.name}")
+            original.save(bench.built(repaired.changes)[0], output)
             written = load_model(output)
-            before = Side(_size(original.files), None, [])
-            if not bench.main.refusals(model):
-                trial, seconds = bench.timed_trial(model)
-                before = Side(before.bytes, seconds, _outputs(trial))
-            trial, seconds = bench.timed_trial(written)
-            after = Side(_size(original.files_for(output)), seconds, _outputs(trial))
-            comparison = _with_conversion(comparison, trial) if to else comparison
+            repaired, first = bench.finished(repaired, written)
+            comparison = _held_to_the_original(repaired, bench.assignment)
+            before, after = _side(original.files, first), _side(original.files_for(output), repaired.trial)
         else:
+            assert repaired.comparison
             original.copy_to(output)
-            before = after = Side(_size(original.files), None, comparison.outputs)
+            comparison = repaired.comparison
+            before = after = replace(_side(original.files, None), outputs=comparison.outputs)
 
-    plain = api.build_report([written or model], inputs, options, comparison, apply_gate(comparison, options))
-    changes = [ChangeReport.of(change) for change in repaired.changes]
-    report = FixReport.of(plain, Repair(model.path.name, output.name, changes, before, after))
+    plain = api.build_report([written], inputs, options, comparison, apply_gate(comparison, options))
+    changes, varied = list(map(ChangeReport.of, repaired.changes)), [VariedReport(*each) for each in repaired.varied]
+    repair = Repair(model.path.name, output.name, changes, before, after, to, varied, repaired.stopped)
+    report = FixReport.of(plain, repair)
     api.write_reports(report, api.destinations(options))
     return report
 
 
-def _with_conversion(comparison: Comparison, trial: "Trial") -> Comparison:
-    """A float16 model can agree with itself, and yet be far from the float32 one."""
-    outputs = (output for each in trial.assessments if each for output in each.outputs.values())
-    spoiled = next((output for output in outputs if output.spoiled), None)
-    if not spoiled or not spoiled.spoiled or any(finding.kind == "output" for finding in comparison.findings):
+def _check_conversion(to: Conversion | None, draft: "Draft", name: str) -> None:
+    from ortdiff.repair.float16 import computes_in_float16, holds_float16, weights
+
+    if to in ("float16", "float16-weights") and computes_in_float16(draft):
+        raise OrtdiffError(f"{name} already computes in float16; leave out --to, or give the float32 model")
+    if to == "float16-weights" and not weights(draft):
+        raise OrtdiffError(f"{name} has no float32 weights that float16 can hold; leave out --to")
+    if to == "float32" and not holds_float16(draft):
+        raise OrtdiffError(f"{name} has no float16 in it; leave out --to")
+
+
+def _assignment(job: "Job", draft: "Draft") -> "Assignment":
+    from ortdiff.lab.targets import OWN, RUNTIME
+    from ortdiff.observe.ledger import Requests
+    from ortdiff.repair.bench import Assignment
+    from ortdiff.targets.base import NoAdapter, Target, TargetSettings
+    from ortdiff.workflows.compare import run_comparison
+
+    options, settings = job.options, job.options.target_settings()
+    strict = options if "hazard" in options.allow else replace(options, fail_on=(*options.fail_on, "hazard"))
+
+    def target(name: str) -> Target:
+        assert job.targets
+        general = TargetSettings(adapter=settings.adapter, timeout=settings.timeout)
+        return job.targets.named(name, general if name == OWN and options.checks_both else settings)
+
+    def main() -> Target:
+        with suppress(NoAdapter):  # the comparison says why
+            if options.checks_both and (runtime := target(RUNTIME)).description:
+                runtime.admit(job.model)
+                return runtime
+        (named := target(options.target or OWN)).admit(job.model)
+        return named
+
+    def compare(model: Model, input_sets: Sequence[Mapping[str, Value]], requests: Requests) -> Comparison:
+        return run_comparison(replace(job, model=model, input_sets=input_sets, progress=requests.progress))
+
+    def failing(comparison: Comparison, gate: Options) -> list[Finding]:
+        pairs = zip(comparison.findings, apply_gate(comparison, gate).decisions, strict=True)
+        return [finding for finding, decision in pairs if decision.fails and finding.rule != "unchecked/runtime"]
+
+    job.requests.progress("starting the target", 0, 0)
+    return Assignment(
+        job.model, draft, job.input_sets, job.requests, main(), target, compare,
+        lambda comparison: not failing(comparison, options), lambda comparison: failing(comparison, strict),
+    )  # fmt: skip
+
+
+def _held_to_the_original(repaired: "Repaired", assignment: "Assignment") -> Comparison:
+    """A comparison holds the written model to itself on the CPU. It can pass that, and be far from the original."""
+    from ortdiff.verdict.weigh import LARGEST_SIZE
+
+    assert repaired.trial
+    main, outputs = assignment.main, repaired.trial.worst.assessment
+    comparison = repaired.comparison or Comparison([TargetReport(main.name, main.description, "outputs")], [], [])
+    if outputs is None or any(finding.kind == "output" for finding in comparison.findings):
         return comparison
-    rule = "output/requirement" if spoiled.spoiled.miss else "output/beyond-tolerance"
-    finding = Finding(rule, (), spoiled.spoiled, tensor=spoiled.report.name, size=min(severity(spoiled.report), 1e9))
-    note = "The failing output is measured against the float32 model."
-    return replace(comparison, findings=[*comparison.findings, finding], notes=[note, *comparison.notes])
+    findings = list(comparison.findings)
+    for output in (outputs.outputs[name] for name in outputs.failing[:1]):
+        assert output.spoiled
+        rule = "output/requirement" if output.spoiled.miss else "output/beyond-tolerance"
+        size = min(severity(output.report), LARGEST_SIZE)
+        findings.append(Finding(rule, (), output.spoiled, tensor=output.report.name, size=size))
+    return replace(comparison, findings=findings, outputs=[output.report for output in outputs.outputs.values()])
 
 
-def _outputs(trial: "Trial") -> list[OutputReport]:
-    """Of the worst input set; none if the model did not run."""
-    assessments = [each for each in trial.assessments if each]
-    if len(assessments) < len(trial.assessments):
-        return []
-    worst = max(assessments, key=lambda each: (bool(each.failing), each.error(each.telling)))
-    return [output.report for output in worst.outputs.values()]
-
-
-def _size(paths: list[Path]) -> int:
-    return sum(path.stat().st_size for path in paths if path.exists())
+def _side(paths: Sequence[Path], trial: "Trial | None") -> Side:
+    size, assessment = sum(path.stat().st_size for path in paths if path.exists()), trial and trial.worst.assessment
+    outputs = [output.report for output in assessment.outputs.values()] if assessment else []
+    return Side(size, trial.seconds if trial else None, outputs)

@@ -2,6 +2,8 @@
 
 import json
 import shlex
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +14,11 @@ from onnx import TensorProto, helper
 import ortdiff
 from ortdiff import cli
 from ortdiff.judge import predictions
-from ortdiff.repair import catalogue, columns
-from ortdiff.repair.changes import CONVERT, LOADING
-from ortdiff.repair.twins import with_twins
-from ortdiff.report.fix import REWRITES
+from ortdiff.repair import catalogue
+from ortdiff.repair.changes import CONVERSIONS, LOADING
+from ortdiff.repair.layers import in_every_layer
+from ortdiff.repair.rewrites import columns
+from ortdiff.report.fix import OF_THE_MODEL
 from tests import runtimes
 from tests.adapters import require_f16_runtime
 from tests.models import graph, model, node, normal
@@ -69,7 +72,7 @@ def test_the_command_that_a_comparison_ends_with_repairs_the_hazard(capsys):
     assert capsys.readouterr().out.startswith("FIXED")
     repair = json.loads(Path("fix.json").read_text())["repair"]
     assert [(change["rewrite"], change["cause"]) for change in repair["changes"]] == [
-        ("exact-quotient", "boundary/div-floor")
+        ("exact-quotient", "hazard/div-floor")
     ]
     assert (repair["before"]["outputs"][0]["atol"], repair["after"]["outputs"][0]["atol"]) == (1, 0)
     assert cli.run(["my model_fixed.onnx", *arguments]) == 0
@@ -82,17 +85,20 @@ def test_a_hazard_that_is_allowed_stays():
     assert changes(fixed(BUCKETS, WHOLE, allow="hazard")) == []
 
 
-def test_a_rewrite_that_changes_the_result_is_not_taken(monkeypatch):
-    def off_by_one(edit):
-        edit.finish(edit("Add", edit("Floor", edit("Add", edit.input(), 1e-3)), 1.0))
-
-    monkeypatch.setitem(catalogue.REWRITES, "exact-quotient", off_by_one)
-    assert changes(fixed(BUCKETS, WHOLE)) == [("snap", ["y"])]
-
-
-def test_a_rewrite_that_is_right_only_for_these_inputs_is_not_taken(monkeypatch):
-    monkeypatch.setitem(catalogue.REWRITES, "exact-quotient", lambda edit: edit.finish(edit.value(WHOLE["x"] // 300)))
-    assert changes(fixed(BUCKETS, WHOLE)) == [("snap", ["y"])]
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        lambda edit: edit.finish(edit("Add", edit.again(*edit.node.inputs), 1.001)),
+        lambda edit: edit.finish(edit.value(WHOLE["x"] // 300)),  # right only for these inputs
+    ],
+)
+def test_a_rewrite_that_changes_a_result_is_not_taken_and_the_hazard_stays(wrong, monkeypatch):
+    monkeypatch.setitem(
+        catalogue.REWRITES, "exact-quotient", replace(catalogue.REWRITES["exact-quotient"], apply=wrong)
+    )
+    report = fixed(BUCKETS, WHOLE)
+    assert changes(report) == []
+    assert "no change was made: fixed.onnx is an unchanged copy; 1 hazard" in str(report)
 
 
 def test_a_hazard_in_a_loop():
@@ -100,7 +106,7 @@ def test_a_hazard_in_a_loop():
     nodes = [node("Identity", "go", "again"), node("Div", "v d", "q"), node("Floor", "q", "next")]
     loop = node("Loop", "count _ x", "y", body=graph(nodes, carried, "again next"))
     proto = model([loop], WHOLE, None, {"d": np.float32(7), "count": np.array(2)})
-    assert changes(fixed(proto, WHOLE)) == [("exact-quotient", ["next"])]
+    assert changes(fixed(proto, WHOLE)) == [("exact-quotient", ["q"])]
     np.testing.assert_array_equal(on_cpu("fixed.onnx", WHOLE)[0], WHOLE["x"] // 49)
 
 
@@ -142,7 +148,10 @@ def test_what_remains_is_reported_with_status_1(capsys):
         ("-o out --json out", "also reads or writes"),
         ("-o missing/fixed.onnx", "no folder"),
         ("-o fixed.onnx --to int8", "float16"),
-        ("-o fixed.onnx --against model.onnx", "No such option"),
+        ("-o fixed.onnx --to float32", "no float16 in it"),
+        ("-o fixed.onnx --to float16-weights", "no float32 weights"),
+        ("-o fixed.onnx --seconds 0", "above 0"),
+        ("-o fixed.onnx --seconds soon", "not a valid float"),
     ],
 )
 def test_bad_input_writes_nothing(arguments, says, capsys):
@@ -154,10 +163,11 @@ def test_bad_input_writes_nothing(arguments, says, capsys):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-def test_every_rewrite_has_its_words_and_its_place_in_the_manual():
-    assert set(REWRITES) == {*catalogue.REWRITES, *LOADING, CONVERT}
-    manual = (Path(__file__).parents[2] / "docs" / "repair.md").read_text("utf-8")
-    assert [name for name in REWRITES if f"`{name}`" not in manual] == []
+def test_every_rewrite_has_a_file_that_states_its_domain():
+    assert set(OF_THE_MODEL) == {*LOADING, *CONVERSIONS}
+    modules = [sys.modules[rewrite.apply.__module__] for rewrite in catalogue.REWRITES.values()]
+    assert len(set(modules)) == len(modules)
+    assert [module.__name__ for module in modules if "Domain: " not in module.__doc__] == []
 
 
 def layers(dtype, sizes):
@@ -192,8 +202,8 @@ def test_an_overflow_is_repaired_in_every_layer_and_the_products_stay_float16(co
     np.testing.assert_allclose(shipped(target, louder), on_cpu(exact, louder)[0], atol=0.03)
 
 
-@pytest.mark.parametrize(("peak", "is_widened"), [(65504 / 3, True), (65504 / 5, False)])
-def test_headroom(peak, is_widened):
+@pytest.mark.parametrize(("peak", "is_widened"), [(65504 / 16, True), (65504 / 20, False)])
+def test_a_square_has_room_for_an_input_four_times_as_large(peak, is_widened):
     feeds = {"x": np.linspace(0, np.sqrt(peak), 20, dtype=np.float32)}
     report = fixed(model([node("Mul", "x x", "square"), node("Sqrt", "square", "y")], feeds), feeds, to="float16")
     assert widened(report) == ({"square", "y"} if is_widened else set())
@@ -228,7 +238,9 @@ def test_a_conversion_is_held_to_the_float32_model():
     weights = normal(80, 80, seed=1)
     proto = model(nodes, feeds, None, {"a": weights, "b": weights * (1 + 1e-4 * normal(80, 80, seed=2))})
     report = fixed(proto, feeds, to="float16")
-    assert not report.passed
+    assert report.passed
+    np.testing.assert_allclose(on_cpu("fixed.onnx", feeds)[0], on_cpu(proto, feeds)[0], atol=1e-4)
+    report = fixed(proto, feeds, to="float16-weights")
     assert "output" in [finding.kind for finding in report.findings if finding.fails]
 
 
@@ -237,10 +249,10 @@ def test_a_float16_model_is_not_converted_again():
         fixed(layers(np.float16, [1]), None, to="float16")
 
 
-def test_twins_without_telling_names_are_known_by_their_surroundings():
+def test_layers_without_telling_names_are_known_by_their_surroundings():
     ops = ["Exp", "Neg", "Abs"] * 4 + ["Exp", "Sin"]
     nodes = [node(op, f"t{number}", f"t{number + 1}") for number, op in enumerate(ops)]
-    assert with_twins(draft_of(model(nodes, {"t0": normal(2)})), ["t4"]) == ("t4", "t7", "t10")
+    assert in_every_layer(draft_of(model(nodes, {"t0": normal(2)})), ["t4"]) == ("t4", "t7", "t10")
 
 
 @pytest.mark.parametrize("op", ["MatMul", "Gather"])

@@ -169,7 +169,9 @@ def test_one_node(rewrite, op, x, constants, settings, opset):
 def variants(x, rewrite, op):
     """Other sizes, and other values. Where a sum mixes them, its order would decide what extreme ones give."""
     yield x
-    for axis in range(1 if op == "RotaryEmbedding" else x.ndim):  # beyond its tables, the original crashes
+    # The CPU does not check the sizes that these ops' other inputs demand.
+    is_bound = op in ("RotaryEmbedding", "Concat", "MultiHeadAttention") or op.startswith("Skip")
+    for axis in range(0 if is_bound else x.ndim):
         yield from (x.take(np.arange(size), axis, mode="wrap") for size in (0, 1, 2 * x.shape[axis]))
     if x.dtype.kind == "f":
         yield from (np.zeros_like(x), x * x.dtype.type(1e-40))
@@ -186,6 +188,13 @@ def runs(proto, feeds):
         return on_cpu(proto, feeds)
     except Exception:  # ONNX Runtime's errors share no base class
         return None
+
+
+@pytest.mark.parametrize("sizes", [(0, 3), (2, 0), (0, 0)])
+@pytest.mark.parametrize("opset", [12, 17])
+def test_the_first_step_has_an_empty_cache(sizes, opset):
+    feeds = {"past": normal(2, sizes[0], 4), "new": normal(2, sizes[1], 4)}
+    assert_same(dynamic(model([node("Concat", "past new", "y", axis=1)], feeds, opset=opset)), "lookup", feeds)
 
 
 def test_two_passes_keep_the_variance_and_are_not_fused_again():

@@ -3,8 +3,7 @@
 Domain: separate queries, keys and values, with a bias, a cache, and a mask of keys or of pairs, on finite values.
 """
 
-import math
-
+import numpy as np
 import onnx_ir as ir
 
 from ortdiff.repair.edit import FLOAT32, Edit, dtype_of, rank_of, require
@@ -48,7 +47,7 @@ def attention_by_products(edit: Edit) -> None:
         )
         scores = edit("Add", scores, edit("Mul", edit("Sub", 1.0, seen), edit.setting("mask_filter_value", _MASKED)))
     if edit.setting("unidirectional"):
-        scores = edit("Where", _is_ahead(edit, query, key), edit.value(-math.inf, scores), scores)
+        scores = edit("Where", _is_ahead(edit, query, key), edit.value(np.finfo(dtype.numpy()).min), scores)
     mixed = edit("MatMul", edit("Softmax", scores, axis=3), value)
     shape = edit.vector(edit.sizes(mixed, [0, 2]), edit.size(mixed, [1, 3]))
     edit.finish(edit.reshape(edit("Transpose", mixed, perm=[0, 2, 1, 3]), shape), key, value)

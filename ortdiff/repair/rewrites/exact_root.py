@@ -1,8 +1,8 @@
 """Correct a square root by its exact remainder, so that it is the CPU's although a GPU's may be tens of ULP off.
 
-Domain: Sqrt, Pow by 0.5 and ReduceL2 in float32. Squares between 2⁻⁴⁰ and 2⁴⁰ get the correctly rounded root: on the CPU
-always, and on a GPU where the root has up to 18 significant bits, as a whole one has; else it is rarely 1 ULP off, as the
-CPU's own Pow is. Other operands give what they gave.
+Domain: Sqrt, Pow by 0.5 and ReduceL2 in float32. Squares between 2⁻⁴⁰ and 2⁴⁰ get the correctly rounded root: on the
+CPU always, and on a GPU where the root has up to 18 significant bits, as a whole one has; else it is rarely 1 ULP off,
+as the CPU's own Pow is. Other operands give what they gave.
 """
 
 from ortdiff.repair import exact

@@ -42,6 +42,11 @@ def loss(rule: str, seen: facts.Loss) -> str:
             return (
                 f"the target takes float16 inputs below 6.1e-5 for zero, as WGSL permits: {got} in place of {expected}"
             )
+        case "hazard/inner-overflow":
+            return (
+                f"values inside it, such as attention scores, reach {figure(seen.peak)}, and {FLOAT16_END}: "
+                "a kernel that holds them in float16 gives NaN"
+            )
         case "hazard/flushed":
             return (
                 f"an input of {figure(seen.peak)} is below 6.1e-5, which a GPU may take for zero "

@@ -19,7 +19,7 @@ def families(draft: Draft) -> list[list[str]]:
     return list(groups.values())
 
 
-def with_twins(draft: Draft, names: Collection[str]) -> tuple[str, ...]:
+def in_every_layer(draft: Draft, names: Collection[str]) -> tuple[str, ...]:
     jobs = {_job(draft.nodes[name]) for name in names if name in draft.nodes}
     kinds = {draft.nodes[name].op_type for name in names if name in draft.nodes}
     return tuple(name for name, node in draft.nodes.items() if node.op_type in kinds and _job(node) in jobs)
