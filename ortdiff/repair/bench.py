@@ -215,7 +215,7 @@ class Bench:
     def finished(self, repaired: Repaired, written: Model) -> tuple[Repaired, Trial | None]:
         """With the written file's own time, and the original's trial, as far as there is time and they are known."""
         assert repaired.trial
-        main, original = self.assignment.main, vars(self).get("before")
+        model, original = self.assignment.model, vars(self).get("before")
         with suppress(KeyboardInterrupt):
             if repaired.stopped != "interrupt" and self.assignment.deadline - time.monotonic() > 2 * self.slowest:
                 self.tell("running the written file")
@@ -223,7 +223,8 @@ class Bench:
                 is_alike = all(each.is_near(again.results[each], repaired.trial.results[each]) for each in self.given)
                 results = repaired.trial.results if is_alike else again.results
                 repaired = replace(repaired, trial=Trial(results, again.seconds))
-                original = Trial({self.given[0]: Result(None)}) if main.refusals(self.assignment.model) else self.before
+                is_refused = model.stated.mistyped or self.assignment.main.refusals(model)
+                original = Trial({self.given[0]: Result(None)}) if is_refused else self.before
         return repaired, original
 
     def compare(self, changes: Sequence[Change], *, may_stop: bool) -> Comparison:

@@ -15,7 +15,7 @@ Outcome: TypeAlias = Literal["right", "unstable", "wrong", "not-run"]
 
 CONVERSIONS: tuple[Conversion, ...] = get_args(Conversion)
 WIDEN = "float32"
-LOADING = ("ir-version", "opset", "node-names")
+LOADING = ("ir-version", "opset", "node-names", "types")
 ON_STEPS: tuple[Action, ...] = ("exact-quotient", "snap", "margin", "integer-remainder", "round-scores")
 ON_NODES: tuple[Action, ...] = ("integer-indices", "reduce-range", "stages", "two-pass", "safe-angle", "avoid-kernel")
 REPAIRED: tuple[Action, ...] = (*ON_STEPS, *ON_NODES, "float32", "loadable")

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from ortdiff.model.functions import instantiate
 from ortdiff.model.graph import Array, Graph, Model
 from ortdiff.model.load import load_model
+from ortdiff.model.mistyped import mend_types
 from ortdiff.model.skim import OWN_FILE
 from ortdiff.repair.schemas import infer, subgraphs
 
@@ -37,6 +38,7 @@ class Draft:
     @classmethod
     def of(cls, proto: onnx.ModelProto, loaded: Model) -> Self:
         """`loaded` is the same model as ortdiff reads it. It lends its names and weights; `proto` is used up."""
+        mend_types(proto)  # as the loader has
         functions = {(function.domain, function.name, function.overload): function for function in proto.functions}
         _normalise(proto.graph, functions)
         del proto.functions[:]

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from ortdiff.evidence import Refused
-from ortdiff.findings import DEFECTS, Finding, Fix
+from ortdiff.findings import DEFECTS, Finding
 from ortdiff.repair.bench import Bench, OutOfTime, Repaired, Trial
 from ortdiff.repair.changes import LOADING, REPAIRED, WIDEN, Change, Precaution
 from ortdiff.repair.draft import Unfit
@@ -17,6 +18,7 @@ from ortdiff.repair.plan import origin
 from ortdiff.repair.precision import Precision, lowered
 from ortdiff.repair.samples import Sample
 from ortdiff.repair.verification import outcome, try_varied
+from ortdiff.verdict.refused import refused
 
 MAX_ROUNDS = 8  # of whole comparisons
 _TRIED = (*REPAIRED, "smaller-tensors")  # only a weight can be made smaller, so a comparison promises nothing
@@ -249,19 +251,18 @@ class Loop:
         self._original.learn_ranks(ranks)
 
     def _loadable(self) -> list[Change]:
-        changes: list[Change] = []
         bench, model, target = self._bench, self._assignment.model, self._assignment.main
-        for refusal in target.refusals(model):
-            if refusal.cause not in LOADING or refusal.domain or (refusal.stated and not refusal.highest):
-                continue
-            evidence = Refused(refusal.cause, refusal.reason, refusal.stated, refusal.highest, refusal.name or "")
-            finding = Finding(f"fault/refused-{refusal.cause}", (), evidence, Fix("loadable"), target=target.name)
-            change, whole = Change(refusal.cause, (), finding, refusal.highest), bench.given[0].shipment(model)
-            try:
-                if refusal.cause != "opset" or Excerpt.whole(whole).is_same(bench.built([]), bench.built([change])):
-                    changes.append(change)
-            except Unfit:
-                continue
+        changes: list[Change] = []
+        for case in refused(model.stated.mistyped, target.refusals(model), target.name):
+            seen = case.finding.evidence
+            if not isinstance(seen, Refused):  # the draft has the missing Casts already
+                changes.append(Change("types", (), case.finding))
+            elif seen.cause in ("ir-version", "node-names") and (seen.highest or not seen.stated):
+                changes.append(Change(seen.cause, (), case.finding, seen.highest))
+            elif seen.cause == "opset" and seen.highest and not seen.subject:
+                change, whole = Change("opset", (), case.finding, seen.highest), bench.given[0].shipment(model)
+                with suppress(Unfit):
+                    changes += [change] * Excerpt.whole(whole).is_same(bench.built([]), bench.built([change]))
         return changes
 
 

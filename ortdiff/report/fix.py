@@ -25,6 +25,7 @@ OF_THE_MODEL = {
     "ir-version": "states IR version {version}",
     "opset": "states opset {version}",
     "node-names": "gives each node a name of its own",
+    "types": "has a Cast wherever float16 and float32 were at odds",
 }
 _PRECAUTIONS: dict[Precaution, str] = {
     "positions": "float16 rounds positions and sizes beyond 2,048",
