@@ -68,7 +68,8 @@ class Floor:
 def has_floor(output: Output) -> bool:
     """Not a count or a class, and not where the user has said how close it must be."""
     value = as_one_tensor(output.expected)
-    return output.tolerance.is_default and not output.requirements and is_float(value) and not is_whole(value)
+    counts = is_whole(value) or any(part.holds in ("classes", "whole-numbers") for part in output.parts)
+    return output.tolerance.is_default and not output.requirements and is_float(value) and not counts
 
 
 def _level(tensor: Array) -> float:

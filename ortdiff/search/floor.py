@@ -26,7 +26,8 @@ def measure_floors(run: Run, outputs: Outputs, plain: Standard | None = None) ->
     Noise is measured from the `plain` standard, which is around what the CPU gives.
     """
     line, plain, assessment = run.reference.line, plain or run.standard, run.standard.assess(outputs)
-    names = [name for name in assessment.failing if has_floor(plain.outputs[name])]
+    missed = {name for name, output in assessment.outputs.items() if output.spoiled and output.spoiled.miss}
+    names = [name for name in assessment.failing if has_floor(plain.outputs[name]) and name not in missed]
     seen = {name: Departure.of(assessment.outputs[name].report, run.standard, name, outputs[name]) for name in names}
     floors = {name: Floor(departure) for name, departure in seen.items() if departure.is_finite}
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from ortdiff.evidence import Drift, OnCpu
 from ortdiff.findings import KINDS, Finding, gravest
-from ortdiff.judge.outputs import Assessment
+from ortdiff.judge.outputs import worst_outputs
 from ortdiff.observe.cases import Case
-from ortdiff.observe.ledger import tensor_badness, worse_run
+from ortdiff.observe.ledger import worse_run
 from ortdiff.results import BudgetEntry, Comparison, NodeReport, OutputReport, severity
 from ortdiff.search.facts import Explained
 from ortdiff.verdict.merge import Checked, across_targets, is_own_loss
@@ -21,7 +21,7 @@ def conclude(parts: Sequence[Checked], *, report_drift: bool) -> Comparison:
     main, *beside = parts
     cases, counted = across_targets(main, beside), beside if is_own_loss(main, beside) else parts
     nodes, sets = _nodes(main, beside, cases), [each for part in counted for each in part.sets]
-    outputs = _outputs([each.assessment for each in sets if each.assessment])
+    outputs = worst_outputs([[each.assessment for each in part.sets if each.assessment] for part in counted])
     findings = [case.finding for case in cases] + _unchecked(nodes, main.target.name)
     findings += _drift(nodes, outputs, [each for part in parts for each in part.sets], main.target.name) * report_drift
     findings.sort(key=lambda finding: (KINDS.index(finding.kind), -(finding.effect or 0)))
@@ -48,12 +48,6 @@ def _nodes(main: Checked, beside: Sequence[Checked], cases: Sequence[Case]) -> l
         for index in {node.index for node in case.accused} & nodes.keys():
             nodes[index] = replace(nodes[index], verdict=gravest([nodes[index].verdict, case.finding.kind]))
     return [nodes[index] for index in sorted(nodes)]
-
-
-def _outputs(assessments: Sequence[Assessment]) -> list[OutputReport]:
-    names = assessments[0].outputs if assessments else ()
-    runs = ([each.outputs[name] for each in assessments] for name in names)
-    return [max(alike, key=lambda out: (bool(out.spoiled), tensor_badness(out.report))).report for alike in runs]
 
 
 def _budget(sets: Sequence[Explained]) -> list[BudgetEntry] | None:

@@ -64,7 +64,7 @@ class Job:
         options = self.options
         requests = Requests(
             options.tolerance_for, options.require, options.wants_detail, options.waives_outputs,
-            options.seed, options.fp16, options.budget, cpu=self.cpu,
+            options.seed, options.fp16, options.budget, cpu=self.cpu, measures=options.measure,
         )  # fmt: skip
         return replace(requests, progress=self.progress) if self.progress else requests
 

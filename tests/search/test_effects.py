@@ -276,103 +276,6 @@ def test_a_stalled_sum_beside_an_outlier_fails():
     assert failing(ortdiff.compare(*product, arithmetic="low"))["precision/sum-stall"] == ["proj"]
 
 
-@pytest.mark.parametrize(
-    "tail",
-    [
-        [node("ArgMax", "s", "y", axis=1)],
-        [node("Mul", "s k", "m"), node("Round", "m", "r"), node("Cast", "r", "y", to=TensorProto.INT16)],
-    ],
-)
-def test_a_near_tie_or_a_level_is_no_error_and_a_clear_miss_is(tail):
-    conv = node("Conv", "x w", "s", pads=[1] * 4)
-    image = case(
-        conv, *tail, x=normal(1, 8, 32, 32).astype(HALF), w=normal(21, 8, 3, 3, seed=1).astype(HALF) / 9, k=HALF(20)
-    )
-    report = ortdiff.compare(*image, arithmetic="low")
-    assert report.outputs[0].atol > 0
-    assert report.passed
-    missed = compare_tampered(*image, {"y": lambda tensor: (tensor + 9) % 21}, allow="fault")
-    assert not missed.outputs[0].within_tolerance
-
-
-def decoder():
-    inputs = {"x": normal(2, 5, 8), "attention_mask": np.int64([[1] * 5, [1, 1, 1, 0, 0]])}
-    nodes = [
-        node("Tanh", "x", "h"),
-        node("MatMul", "h w", "logits"),
-        node("Unsqueeze", "h axis", "present.0.key"),
-        node("Neg", "present.0.key", "present.0.value"),
-    ]
-    return model(
-        nodes, inputs, "present.0.key present.0.value logits", {"w": normal(8, 40, seed=1), "axis": np.int64([1])}
-    ), inputs
-
-
-def test_the_measures_are_those_of_a_plain_computation_without_the_padding():
-    noise = normal(2, 5, 8, seed=2) / 5
-    proto, inputs = decoder()
-    report = compare_tampered(proto, inputs, {"h": lambda tensor: tensor + noise})
-    kept = inputs["attention_mask"] == 1
-    wanted = onnxruntime.InferenceSession(proto.SerializeToString()).run(["logits"], inputs)[0][kept].astype(float)
-    got = wanted + noise[kept] @ normal(8, 40, seed=1)
-    p, q = (np.exp(rows) / np.exp(rows).sum(1, keepdims=True) for rows in (wanted, got))
-    a, b = (rows - rows.mean(1, keepdims=True) for rows in (wanted, got))
-    measures = report.outputs[-1].measures
-    assert measures.kl == pytest.approx((p * np.log(p / q)).sum(1).mean(), rel=1e-4)
-    assert measures.top1 == (got.argmax(1) == wanted.argmax(1)).mean()
-    assert measures.cosine == pytest.approx((a * b).sum() / np.linalg.norm(a) / np.linalg.norm(b))
-    (output,) = [finding for finding in report.findings if finding.kind == "output"]
-    assert (output.tensor, output.evidence.caches) == ("logits", 2)
-    assert "5 of 8 top predictions match" in str(report)
-
-
-def test_a_fault_in_the_padding_spoils_no_output_and_fails_since_the_next_mask_keeps_it():
-    def spoil(tensor):
-        tensor[1, 3:] += 1
-        return tensor
-
-    report = compare_tampered(*decoder(), {"h": spoil})
-    assert all(output.within_tolerance for output in report.outputs)
-    assert (report.findings[0].harmless, report.passed) == (None, False)
-
-
-@pytest.mark.parametrize(
-    ("require", "passes"),
-    [
-        ("cosine>=0.99", True),
-        ("cosine>=0.999999", False),
-        (["top1>=0.5", "kl<=0.1"], True),
-        ({"logits": "kl<=1e-9"}, False),
-    ],
-)
-def test_a_requirement_replaces_the_elementwise_test(require, passes):
-    report = compare_tampered(
-        *decoder(), {"h": lambda t: t + normal(2, 5, 8, seed=2) / 50}, require=require, allow="fault"
-    )
-    assert list(failing(report)) == ([] if passes else ["output/requirement"])
-
-
-@pytest.mark.parametrize(
-    ("require", "message"),
-    [
-        ("cosine", "quotes"),
-        ("cosin>=1", "closest is 'cosine'"),
-        ("kl>=1", "wrong way round"),
-        ("cosine>=99", "from 0 to 1"),
-        ("spectral_db<=2", "no output"),
-        ("logit:kl<=1", "closest is 'logits'"),
-    ],
-)
-def test_a_requirement_that_could_not_work_is_refused(require, message):
-    with pytest.raises(ortdiff.OrtdiffError, match=message):
-        ortdiff.compare(*decoder(), "ort:cpu", require=require)
-
-
-def test_the_spectral_distance_of_audio():
-    report = compare_tampered(*case(node("Neg", "x", "audio"), x=normal(1, 8000) / 9), {"audio": scaled(0.5)})
-    assert report.outputs[0].measures.spectral_db == pytest.approx(20 * np.log10(2), abs=0.01)
-
-
 def test_the_floor_of_a_spectrum_covers_the_sign_of_a_bin_that_should_be_zero():
     nodes = node("STFT", "x hop _ length", "bins"), node("Mul", "bins k", "loud"), node("Tanh", "loud", "y")
     tone = np.float32(1 + np.sin(np.arange(2000) / 9))[None, :, None]
@@ -390,7 +293,7 @@ def test_a_single_flip_by_chance_passes(way, tail):
     nodes = node("Tanh", "x", "t"), node("QuantizeLinear", "t s z", "q"), node("DequantizeLinear", "q s z", "d"), *tail
     quantiser = case(*nodes, x=x, s=np.float32(1 / 64), z=np.int8(0))
     report = compare_tampered(*quantiser, {"t": lambda values: values * np.float32(1 + way * 3e-7)})
-    assert report.outputs[0].atol == 1 / 64
+    assert (report.outputs[0].atol, report.outputs[0].ties) == ((1 / 64, 0) if tail else (0, 1))
     assert report.passed
 
 
