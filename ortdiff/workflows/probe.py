@@ -28,7 +28,7 @@ from ortdiff.workflows.resolve import resolve_models
 KINDS = ("web", "web-jsep", "transformers.js")
 # What a site keeps. All else is chosen when its results are judged.
 OPTIONS = (
-    *("inputs", "text", "image", "audio", "dims", "seed"),
+    *("inputs", "text", "text_pair", "image", "audio", "dims", "seed"),
     *("target", "provider_options", "session_options", "optimization", "timeout"),
 )
 
