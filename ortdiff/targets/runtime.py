@@ -28,6 +28,7 @@ from ortdiff.targets.placement import alias, found_on_cpu, place, with_own_names
 from ortdiff.targets.runtime_session import RuntimeSession
 from ortdiff.targets.session_options import CAPTURE, parse_session_options
 from ortdiff.targets.trials import Trials
+from ortdiff.targets.widen import with_stored_halves_widened
 
 NO_F16 = "no f16"  # in the description of an adapter without shader-f16
 START_SECONDS = 120.0
@@ -224,6 +225,9 @@ class RuntimeTarget(Target):
         return options
 
     def _job(self, piece: Piece, run: Job, fixed: bool) -> Job:
+        folds_weights = not piece.as_shipped and self.settings.optimization != "disabled"
+        if folds_weights and uses_float16(piece, {}) and self.adapter and not self.adapter.has_f16:
+            piece = with_stored_halves_widened(piece)
         model, weights = to_onnx_and_weights(piece, run.feeds, fixed=fixed)
         job = replace(run, model=model, weights=weights, provider_options=self._provider_options())
         if not piece.as_shipped:

@@ -179,6 +179,15 @@ def test_an_adapter_without_float16_is_none_for_a_model_that_needs_it():
             run(target, [node("Neg", "x", "y")], {"x": np.float16([1])})
 
 
+def test_weights_that_are_only_stored_in_float16_need_no_shader_f16():
+    nodes, weights = [node("Cast", "w", "wide", to=1), node("Mul", "x wide", "y")], {"w": np.float16([2, 3])}
+    with on_swiftshader() as target:
+        for as_shipped in (False, True):
+            assert run(target, nodes, {"x": np.float32([1, 2])}, weights, as_shipped).tensors["y"].tolist() == [2, 6]
+        with pytest.raises(NoAdapter):
+            run(target, [*nodes, node("Neg", "w", "z")], {"x": np.float32([1, 2])}, weights)
+
+
 def test_without_an_adapter_it_says_what_to_install(monkeypatch):
     require("ort-webgpu")
     monkeypatch.setenv("VK_ICD_FILENAMES", "/no/such/driver.json")
