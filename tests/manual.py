@@ -88,7 +88,7 @@ def _listener(path):
     nodes = [node("Unsqueeze", "input_values last", "samples"), node("Mul", "samples gains", "last_hidden_state")]
     constants = {"last": np.array([2]), "gains": normal(decoders.WIDTH) / 100}
     proto = decoders.declared(model(nodes, {"input_values": normal(1, 9)}, None, constants), input_values=[1, "length"])
-    _save(path, proto, sampling_rate=16_000)
+    _save(path, proto, feature_extractor_type="Wav2Vec2FeatureExtractor", sampling_rate=16_000)
 
 
 def _for_generation(folder):
@@ -104,7 +104,9 @@ def _for_inputs(folder):
     decoders.write_tokenizer(folder / "hub", pad_token_id=0)
     _listener(folder / "whisper/encoder_model.onnx")
     pixels = model([node("Tanh", "pixel_values", "y")], {"pixel_values": normal(1, 3, 8, 8)})
-    _save(folder / "dinov2/model.onnx", pixels, size={"height": 8, "width": 8})
+    _save(
+        folder / "dinov2/model.onnx", pixels, image_processor_type="ViTImageProcessor", size={"height": 8, "width": 8}
+    )
     Image.effect_mandelbrot((16, 16), (-2, -1, 1, 1), 20).convert("RGB").save(folder / "cat.jpg")
 
     feeds = {"ids": normal(4), "mask": normal(4, seed=1), "speed": normal(4, seed=2)}
