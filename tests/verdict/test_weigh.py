@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ortdiff.evidence import Elements, Where
+from ortdiff.evidence import Elements, Quantised, Where
 from ortdiff.findings import Finding
 from ortdiff.judge.floor import Departure, Floor
 from ortdiff.judge.outputs import Output, Standard
@@ -204,3 +204,35 @@ def test_a_passing_run_has_a_budget_only_on_request():
     assert weighed(RIGHT, budget=BUDGET, wants_budget=True).budget == BUDGET
     found = weighed(WRONG, *(Measured(share=share) for share in (0.02, 0.9, 0.019)), kind="fault").budget
     assert [(costed.entry().nodes, costed.share) for costed in found] == [(("b",), 0.9), (("a",), 0.02)]
+
+
+@pytest.mark.parametrize(
+    ("converted", "is_of_the_file"), [(None, False), (shipped(0.051), True), (shipped(0.049), False)]
+)
+def test_an_error_is_the_files_if_any_cpu_has_most_of_it(converted, is_of_the_file):
+    result = weighed(WRONG, converted=converted and converted.assessment)
+    assert result.cases[0].finding.evidence.is_of_the_file == is_of_the_file
+    assert result.cases[0].finding.nodes == (() if is_of_the_file else ("g",))
+    assert result.assessment.outputs["y"].report.conversion == (converted and converted.error())
+
+
+def test_a_file_that_passes_on_a_cpu_is_not_to_blame():
+    assert not findings(shipped(1.6e-3), converted=shipped(0.9e-3).assessment)[0].evidence.is_of_the_file
+
+
+def test_an_erased_part_of_an_output_is_never_tolerated():
+    erased = charge("precision").changed(evidence=Quantised(Where(1, 1, ()), 1.0, 2.5, 0, 640, is_output=True))
+    assert weigh([erased], facts(RIGHT)).cases[0].finding.harmless is None
+
+
+@pytest.mark.parametrize(
+    ("more", "barred_by"),
+    [
+        ({}, None),
+        ({"floors": {"y": TOO_LOW}}, None),
+        ({"floors": {"y": ADMITS}}, "finding"),
+        ({"floors": {"y": ADMITS}, "spoiled_by_loss": ["y"]}, "loss"),
+    ],
+)
+def test_why_a_floor_does_not_count(more, barred_by):
+    assert findings(WRONG, Measured(share=0.0), kind="fault", **more)[-1].evidence.floor_barred_by == barred_by
