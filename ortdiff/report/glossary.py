@@ -18,11 +18,15 @@ VERDICTS = {  # the gravest first
 
 MEASURES = {
     "error": "The size of the difference from the CPU's output, as a share of that output's size (L2 norm).",
+    "on any CPU": "The part of the error that the second model has wherever it runs. The target adds the rest.",
     "cosine": "How nearly the two outputs point the same way. 1 is the same direction.",
     "top-1": "The share of rows of logits in which both sides rank the same entry first.",
     "KL": "How far the probabilities moved (Kullback–Leibler divergence). 0 is not at all.",
     "spectrum": "How far the sound's spectrum moved, in decibels. It ignores phase, as the ear mostly does.",
-    "floor": "How far the CPU's own output moves under float32 rounding noise. An error as small is not the target's.",
+    "floor": (
+        "How far rounding noise alone moves the CPU's own output; “all of it” if that changes it altogether. "
+        "Where every node is right, an error as small is not the target's."
+    ),
 }
 
 COLUMNS = {

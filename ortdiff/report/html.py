@@ -6,6 +6,7 @@ from ortdiff.report import fix, generation, glossary, matrix, page_data, reasons
 from ortdiff.report.bisection import Bisection
 from ortdiff.report.data import Report
 from ortdiff.report.matrix import Matrix
+from ortdiff.report.sentences.values import measured
 from ortdiff.text import counted, figure, percent, plain, prose, shape_text
 
 
@@ -18,7 +19,7 @@ def render(report: Report | Matrix) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        plain=plain, prose=prose, shape=shape_text, figure=figure, percent=percent, counted=counted
+        plain=plain, prose=prose, shape=shape_text, figure=figure, percent=percent, measured=measured, counted=counted
     )
     environment.tests["compared"] = lambda run: isinstance(run, Report)
     environment.tests["repaired"] = lambda run: isinstance(run, fix.FixReport)

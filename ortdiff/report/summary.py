@@ -8,9 +8,11 @@ from typing import Any
 
 from ortdiff.evidence import Spoiled
 from ortdiff.findings import KINDS, OF_THE_FILE, VERDICTS, Placement
+from ortdiff.report import reasons
 from ortdiff.report.advice import HARMLESS
 from ortdiff.report.data import FindingReport, Report
 from ortdiff.report.sentences.outputs import user_measures
+from ortdiff.report.sentences.values import noise_alone
 from ortdiff.report.verdict import UNSTABLE
 from ortdiff.report.verdict import verdict_text as verdict_text
 from ortdiff.results import BudgetEntry, NodeReport, OutputReport, TensorReport, severity
@@ -146,15 +148,22 @@ def measures_text(output: OutputReport) -> str:
         added = percent(max(0.0, round(output.distance - output.conversion, 6)))
         beside.append(f"{percent(output.conversion)} on any CPU, and {added} more on the target")
     if output.floor is not None and output.floor * 10 > (output.distance or 0):
-        beside.append(f"rounding noise alone: {percent(output.floor)}")
+        beside.append(noise_alone(output.floor))
     parts += [f"{percent(output.distance)} off ({'; '.join(beside)})"] * bool(beside)
-    return ", ".join(parts)
+    return ", ".join([*parts, *decisions(output)])
+
+
+def decisions(output: OutputReport) -> list[str]:
+    """What its figures leave out."""
+    ties = f"near-ties changed {counted(output.ties, 'decision')}, which the figures follow"
+    return [ties] * bool(output.ties) + ["empty on both sides"] * output.is_empty
 
 
 def explanation(finding: FindingReport, report: Report) -> list[str]:
     """All that is said under a finding's subject, a line each."""
     fix = [f"fix: {finding.fix}"] if finding.fix else []
     excuse = [f"does not fail: {why}"] if (why := why_it_passes(finding)) else []
+    excuse += filter(None, [reasons.why_it_fails(finding, report)])
     return [
         line
         for text in (finding.message, circumstances(finding, report), *fix, *finding.remarks, *excuse)
@@ -203,10 +212,11 @@ SORT_KEYS: dict[str, Callable[[NodeReport], Any]] = {
 
 
 def selected_nodes(report: Report, sort: str | None, globs: Sequence[str]) -> list[NodeReport]:
+    label = reasons.labeller(report)
+
     def is_wanted(node: NodeReport) -> bool:
-        return any(
-            name_matches(text, glob) for glob in globs for text in (node.name, node.op, node.verdict, node.ran_on)
-        )
+        texts = node.name, node.op, node.verdict, label(node), node.ran_on
+        return any(name_matches(text, glob) for glob in globs for text in texts)
 
     return sorted(filter(is_wanted, report.nodes) if globs else report.nodes, key=SORT_KEYS[sort or "order"])
 

@@ -190,7 +190,8 @@ class _Screen:
             lines += self._text(
                 f"{labels[tensor.name]}{shape}: {text}", 1, None if tensor.within_tolerance or why else RED, lead
             )
-            if tensor.atol and (measures := summary.measures_text(tensor)):
+            is_exact = not (tensor.atol or tensor.user_measures or summary.decisions(tensor))
+            if not is_exact and (measures := summary.measures_text(tensor)):
                 lines += self._text(measures, 2, None, indent(KIND_WIDTH + 2))
             if why:
                 lines += self._text(why, 2, GREEN, indent(KIND_WIDTH + 2))

@@ -1,5 +1,7 @@
 """Numbers and positions, as the sentences quote them."""
 
+import math
+
 from ortdiff.evidence import Number, Where
 from ortdiff.text import percent
 
@@ -8,6 +10,11 @@ def number(value: "Number | None") -> str:
     """The shortest text that identifies the value in its own type: 299.99997, 300."""
     text = str(value).removesuffix(".0")
     return f"{float(text):.0f}" if "e+0" in text else text
+
+
+def measured(value: float | None) -> str:
+    """A measure, whose sixth digit may be what a requirement turns on."""
+    return "none" if value is None or math.isnan(value) else f"{value:.6g}"
 
 
 def share_of(where: Where) -> str:
