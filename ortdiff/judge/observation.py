@@ -59,6 +59,7 @@ class History:
     suspect: Node | None = None  # the nearest of those on the way of the largest error
     feeds_divisor: bool = False  # its output goes on to a divisor or a logarithm
     is_bookkeeping: bool = False  # a view, or arithmetic on shapes, which runs on no GPU
+    feeds_atan: bool = False
 
 
 @dataclass(frozen=True)
