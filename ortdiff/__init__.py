@@ -9,8 +9,8 @@ from ortdiff.errors import OrtdiffError
 if TYPE_CHECKING:
     from ortdiff.report.data import Report
     from ortdiff.report.matrix import Matrix
-    from ortdiff.workflows.api import assert_passes, compare
     from ortdiff.workflows.bisect import bisect
+    from ortdiff.workflows.check import assert_passes, compare
     from ortdiff.workflows.fix import fix
     from ortdiff.workflows.hunt import hunt
     from ortdiff.workflows.probe import probe
@@ -26,9 +26,9 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 _HOMES = {
     "Matrix": "report.matrix",
     "Report": "report.data",
-    "assert_passes": "workflows.api",
+    "assert_passes": "workflows.check",
     "bisect": "workflows.bisect",
-    "compare": "workflows.api",
+    "compare": "workflows.check",
     "fix": "workflows.fix",
     "hunt": "workflows.hunt",
     "probe": "workflows.probe",

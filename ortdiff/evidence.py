@@ -263,6 +263,7 @@ class Received:
     nonfinite: int = 0
     form: WrongForm | None = None
     is_right_here: bool = True  # the target's own outputs pass
+    is_on_cpu_too: bool = False  # they are NaN or infinite everywhere, on both sides
     error: str = ""
 
 
