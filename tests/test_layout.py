@@ -1,5 +1,6 @@
 import ast
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import ortdiff
@@ -25,22 +26,33 @@ LAYERS = [
 ]
 
 
-def imported_layers(path):
-    for statement in ast.walk(ast.parse(path.read_text("utf-8"))):
-        if isinstance(statement, ast.ImportFrom) and statement.module.startswith("ortdiff."):
-            yield statement.module.split(".")[1]
+ROOT = Path(ortdiff.__file__).parent
+MODULES = {
+    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in ROOT.rglob("*.py")
+}
+
+
+def imports(module):
+    """Those inside functions too."""
+    for statement in ast.walk(ast.parse(MODULES[module].read_text("utf-8"))):
+        if isinstance(statement, ast.ImportFrom) and statement.module in MODULES:
+            for name in (f"{statement.module}.{alias.name}" for alias in statement.names):
+                yield name if name in MODULES else statement.module
+
+
+IMPORTS = {module: set(imports(module)) for module in MODULES if module != "ortdiff"}
 
 
 def test_imports_run_down_the_layers():
-    root = Path(ortdiff.__file__).parent
-    upward = [
-        (path.name, imported)
-        for place, layer in enumerate(LAYERS)
-        for path in (root / layer).rglob("*.py")
-        for imported in imported_layers(path)
-        if imported in LAYERS[:place]
-    ]
-    assert upward == []
+    folders = {path.parent.name for path in ROOT.glob("*/__init__.py")}
+    assert folders == set(LAYERS)
+    place = {module: LAYERS.index(layer) for module in IMPORTS if (layer := module.split(".")[1]) in LAYERS}
+    assert [(one, other) for one in place for other in IMPORTS[one] if place.get(other, 99) < place[one]] == []
+
+
+def test_imports_run_in_no_circle():
+    TopologicalSorter(IMPORTS).prepare()
 
 
 def test_the_manual_has_every_rule():

@@ -55,6 +55,8 @@ class _Gathering:
         if is_runtime and is_close:
             self._try_alone(defects)
         self._measure(defects if shipped.passes else causes)
+        if shipped.error() == math.inf and not self._is_explained:
+            self._leave_each_in(causes)
         facts = Facts(shipped, is_runtime, is_close, run.counterparts is not None, on_any_cpu(run, shipped))
         facts = replace(facts, wants_budget=run.ledger.requests.budget)
         if not self._is_explained:
@@ -95,17 +97,26 @@ class _Gathering:
         alone = self._measured.get(case, Measured()).alone or 0.0
         return NEARLY_ALL * alone <= self._shipped.error() <= alone / NEARLY_ALL
 
+    def _leave_each_in(self, causes: Sequence[Case]) -> None:
+        """A NaN may need the rounding of other nodes too, and then no cause gives it alone."""
+        if len(causes) > len(self._suspects) and self._effects.share_of(causes):
+            self._suspects, self._joint = list(causes), 1.0
+            for case in causes[:MAX_MEASURED]:
+                others = [other for other in causes if other is not case]
+                if not self._effects.share_of(others) or self._effects.share_of([case]):
+                    self._note(case, alone=math.inf)
+
     def _add_suspects(self, cases: Sequence[Case]) -> None:
         self._suspects += cases
         shares = [share for measured in self._measured.values() if (share := measured.share) is not None]
         self._joint = max(shares, default=None)
-        if len(self._suspects) > 1 and not self._shipped.passes and (self._joint or 0.0) < NEARLY_ALL:
+        if cases and len(self._suspects) > 1 and not self._shipped.passes and (self._joint or 0.0) < NEARLY_ALL:
             self._joint = max(self._joint or 0.0, self._effects.share_of(self._suspects) or 0.0)
 
     def _try_those_that_hide_each_other(self) -> None:
         shares = sum(measured.share or 0.0 for measured in self._measured.values())
         if len(self._suspects) > 1 and (shares < MOST or self._shipped.error() == math.inf):
-            self._try_alone(self._suspects[:MAX_MEASURED])
+            self._try_alone([case for case in self._suspects[:MAX_MEASURED] if self._measured[case].alone is None])
 
     def _with_what_the_walk_hides(self, facts: Facts, may_hide: bool) -> Facts:
         """Defects that show only as shipped, and the floor. Outputs that float16 spoils need no such defect."""

@@ -135,12 +135,13 @@ def _spoiled(
     failing = [assessment.outputs[name] for name in assessment.failing]
     reports, origins = [each.report for each in failing], [facts.origins[name] for name in assessment.failing]
     on_the_way = [c for c in causes if any(name in origin.upstream for origin in origins for name in c.finding.nodes)]
-    share: float | None = max(filter(None, [facts.joint_share, *causes.values()]), default=0.0)
+    joint = max(filter(None, [facts.joint_share, *causes.values()]), default=0.0)
     follows_from: Sequence[Case] = ()
     is_of_the_file = _is_of_the_file(assessment, facts.converted)
-    if causes and share and share >= MOST:
+    share: float | None
+    if causes and joint >= MOST:
         follows_from = on_the_way or list(causes)
-        nodes = _nodes_of(follows_from)
+        nodes, share = _nodes_of(follows_from), joint
     elif on_the_way and facts.joint_share is None:  # no experiment could be made
         nodes, share = _nodes_of(on_the_way), None
     elif budget and not origins[0].is_amplified:

@@ -1,1 +1,0 @@
-from ortdiff.verdict.conclude import conclude as conclude
