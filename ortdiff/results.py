@@ -14,6 +14,10 @@ Holds = Literal["values", "logits", "probabilities", "log-probabilities", "score
 Progress = Callable[[str, int, int], object]  # what is being done, how much of it is, and of how much; 0 if unknown
 
 
+class CountingNodes(str):
+    """A task whose figures are the nodes that have been compared."""
+
+
 @dataclass
 class TensorReport:
     """End-to-end figures. They are None where none exists: unequal shapes, no finite pair, nothing computed."""
