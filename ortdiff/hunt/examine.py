@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from ortdiff.errors import CannotRun, TargetFailed
 from ortdiff.evidence import TargetError
-from ortdiff.findings import Finding
+from ortdiff.findings import DEFECTS, Finding
 from ortdiff.hunt.sketch import Drawn
 from ortdiff.judge.observation import Coarseness, Observation, charge
 from ortdiff.judge.ruling import judge
@@ -34,6 +34,7 @@ _UNSUPPORTED = re.compile(r"unsupported|not (\w+ ){0,2}(support|implement)|only 
 _CRASHED = re.compile(r"process crashed|page crashed|runtime hung|Aborted\(|device (is |was )?lost", re.IGNORECASE)
 _PREAMBLE = re.compile(".*(Status Message|ERROR_MESSAGE|WebGPU reports):")
 _TELLING_WORDS = 12  # later ones are advice, or quote a shader
+_CPU_IS_OFF = ("reference/cpu-kernel", "reference/resize")
 _ALIKE = {"fault/not-finite": "fault/wrong-values"}  # what an element holds that was never written is chance
 
 
@@ -73,17 +74,18 @@ def examine(drawn: Drawn, target: Target) -> Examined:
         return Examined("spoiled")
     report, own = ledger.nodes[drawn.nodes[0].index], set(drawn.nodes)
     # Our own kernels use the adapter's arithmetic on purpose, so a flip at a boundary says nothing against them.
-    kinds = ("fault", "reference", *["boundary"] * target.capabilities.is_runtime)
-    cases = [case for case in ledger.cases if case.finding.kind in kinds]
-    case = next((case for case in cases if not own.isdisjoint(case.nodes)), None)
+    kinds = DEFECTS if target.capabilities.is_runtime else ("fault",)
+    defects = [case for case in ledger.cases if case.finding.kind in kinds]
+    cpu_errors = [case for case in ledger.cases if case.finding.rule in _CPU_IS_OFF]
+    case = next((case for case in (*defects, *cpu_errors) if not own.isdisjoint(case.nodes)), None)
     if case and isinstance(error := case.finding.evidence, TargetError) and _UNKNOWN.search(error.error):
         return Examined("refused")
     if report.ran_on == "cpu":
         return Examined("cpu")
-    if cases and not case:
+    if defects and not case:
         return Examined("spoiled")
-    is_lossy = any(each.finding.kind in ("precision", "amplifier") for each in ledger.cases)
-    if not case and target.capabilities.is_runtime and drawn.model.graph.nodes[1:] and not is_lossy:
+    is_steady = all(each.finding.kind == "hazard" for each in ledger.cases)  # or else the outputs differ anyway
+    if is_steady and target.capabilities.is_runtime and drawn.model.graph.nodes[1:]:
         case = _as_shipped(drawn, target, cpu)
     return Examined("target", case and Failure(drawn, _classified(case.finding), case.nodes, report))
 

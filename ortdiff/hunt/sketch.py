@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
+import numpy as np
 import onnx
 
 from ortdiff.errors import OrtdiffError
@@ -15,10 +16,11 @@ from ortdiff.hunt.families import RECIPES
 from ortdiff.hunt.graph import GraphBuilder
 from ortdiff.hunts import NEAR_COPY, Chosen
 from ortdiff.model.graph import Array, Model, Node
-from ortdiff.text import closest
+from ortdiff.text import closest, shape_text
 
 OLDEST_OPSET, USUAL_OPSET = 7, 17  # ONNX Runtime has no older one, and every release has this
 _NEAR_COPY_ODDS = 0.2
+_LISTED = 8  # elements of a shape, a scale or a bound
 _USUAL_OPSETS = (13, 17, 18, 21)  # those of today's exporters
 
 
@@ -52,6 +54,26 @@ class Drawn:
     nodes: Sequence[Node]  # that of the recipe, and its near-copy
     offered: Mapping[str, Sequence[Chosen]]  # for each choice, the plain value first
     sizes: Collection[str]  # the choices that are quantities
+
+    def __str__(self) -> str:
+        """Such as `Conv(float32 1×2×8×8, float32 3×2×3×3, strides=[2, 2]), Relu in opset 17`."""
+        parts = (self._call(node) if node in self.nodes else node.op for node in self.model.graph.nodes)
+        return f"{', '.join(parts)} in opset {self.model.opsets['']}"
+
+    def _call(self, node: Node) -> str:
+        def operand(name: str) -> str:
+            if (value := self.model.constants.get(name, self.feeds.get(name))) is None:
+                return "…" if name else "none"
+            is_argument = name != node.inputs[0] and value.ndim < 2 and value.size <= _LISTED
+            if is_argument and (value.dtype.kind == "i" or np.array_equal(value, np.round(value, 2))):
+                return str(value.tolist() if value.dtype.kind != "f" else value.astype(float).round(2).tolist())
+            return f"{value.dtype} {shape_text(value.shape)}"
+
+        attributes = (
+            f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
+            for key, value in node.attributes.items()
+        )
+        return f"{node.op}({', '.join([*map(operand, node.inputs), *attributes])})"
 
 
 def subjects(names: Sequence[str], scope: Scope | None = None) -> list[tuple[Recipe, str]]:

@@ -1,8 +1,10 @@
 """Which inputs a hunt with a model tries, and in which order: the most telling first."""
 
 import itertools
+import math
 import random
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,46 +15,56 @@ from ortdiff.model.graph import Array, Value
 from ortdiff.text import closest, listed
 
 # Each is just past a vector, a tile, the whole numbers of float16 or a dispatch, and at most four times the last.
-MILESTONES = (1, 2, 5, 17, 33, 129, 513, 2049, 4097, 16_385, 65_537)
+_MILESTONES = (1, 2, 5, 17, 33, 129, 513, 2049, 4097, 16_385, 65_537)
 _BATCH = 8  # a dimension that is realistically no larger is one
 
 
-def ranges_of(variations: Variations, asked: Mapping[str, range], fixed: Mapping[str, int]) -> dict[str, range]:
-    """For each dimension that is to vary."""
+@dataclass(frozen=True)
+class Span:
+    """The sizes to try for one dimension."""
+
+    sizes: range
+    realistic: int  # beyond this, only what is cheap
+
+
+def spans_of(variations: Variations, asked: Mapping[str, range], fixed: Mapping[str, int]) -> dict[str, Span]:
     sizes = variations.sizes
     if unknown := [dim for dim in asked if dim not in sizes.given]:
         hint = closest(unknown[0], sizes.given) or f"; it has {listed(list(sizes.given)) or 'none'}"
         raise OrtdiffError(f"--dim: the model has no free dimension {unknown[0]!r} that can be varied{hint}")
 
-    def default(dim: str) -> range:
+    def span(dim: str) -> Span:
+        if dim in asked:
+            return Span(asked[dim], asked[dim][-1])
         usual = sizes.realistic(dim)
-        return range(min(1, sizes.given[dim]), 1 + (4 * usual + 1 if usual <= _BATCH else max(usual, MILESTONES[-1])))
+        highest = 4 * usual + 1 if usual <= _BATCH else max(usual, _MILESTONES[-1])
+        return Span(range(min(1, sizes.given[dim]), highest + 1), usual)
 
-    return {dim: asked.get(dim) or default(dim) for dim in sizes.given if dim not in fixed}
+    return {dim: span(dim) for dim in sizes.given if dim not in fixed}
 
 
-def milestones(ranges: Mapping[str, range]) -> Iterator[tuple[str, int]]:
+def milestones(spans: Mapping[str, Span]) -> Iterator[tuple[str, int]]:
     """Upwards, so that each size tells what the next will cost, and one dimension after another at each step."""
     ladders = [
-        [(dim, size) for size in sorted({span[0], span[-1], *MILESTONES}) if size in span]
-        for dim, span in ranges.items()
+        [(dim, size) for size in sorted({span.sizes[0], span.sizes[-1], *_MILESTONES}) if size in span.sizes]
+        for dim, span in spans.items()
     ]
     return (step for steps in itertools.zip_longest(*ladders) for step in steps if step)
 
 
-def edges(ranges: Mapping[str, range], chance: random.Random) -> list[tuple[str, int]]:
+def edges(spans: Mapping[str, Span], chance: random.Random) -> list[tuple[str, int]]:
     """The sizes on either side of those at which kernels change their ways."""
-    found = [(dim, size) for dim, span in ranges.items() for size in SIZES if size in span]
+    found = [(dim, size) for dim, span in spans.items() for size in SIZES if size in span.sizes]
     return chance.sample(found, len(found))
 
 
-def anywhere(spans: Mapping[str, tuple[int, int]], chance: random.Random) -> dict[str, int]:
-    """Sizes for some of the dimensions at once. Every magnitude is as likely."""
-    dims = chance.sample(list(spans), chance.randint(1, min(2, len(spans))))
-    return {
-        dim: round((spans[dim][0] + 1) * ((spans[dim][1] + 1) / (spans[dim][0] + 1)) ** chance.random()) - 1
-        for dim in dims
-    }
+def anywhere(bounds: Mapping[str, tuple[int, int]], chance: random.Random) -> dict[str, int]:
+    """Sizes for one dimension, or for two at once. Every magnitude is as likely."""
+
+    def between(low: int, high: int) -> int:
+        return round(math.expm1(chance.uniform(math.log1p(low), math.log1p(high))))
+
+    return {dim: between(*bounds[dim]) for dim in chance.sample(list(bounds), chance.randint(1, min(2, len(bounds))))}
 
 
 def other_values(feeds: Mapping[str, Value], variations: Variations, seed: int) -> Iterator[Varied]:
@@ -85,6 +97,6 @@ def other_values(feeds: Mapping[str, Value], variations: Variations, seed: int) 
     for number in itertools.count(1):
         contrast, new = 2 ** chance.uniform(-5, 0), {}
         for name, value in signals.items():
-            level = float(chance.choice(value.ravel()))
-            new[name] = level + contrast * (chance.permutation(value.ravel()).reshape(value.shape) - level)
+            mean = float(chance.choice(value.ravel()))
+            new[name] = mean + contrast * (chance.permutation(value.ravel()).reshape(value.shape) - mean)
         yield varied(f"as noise no. {number}, at {contrast:.0%} of the contrast", new)

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 from concurrent.futures import wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
@@ -13,11 +13,11 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.findings import DEFECTS, Finding, Remark
 from ortdiff.gate.options import Options
 from ortdiff.hunt.campaign import Campaign
-from ortdiff.hunt.clock import Clock, TimeIsUp
+from ortdiff.hunt.clock import Clock
 from ortdiff.hunt.defect import Defect
 from ortdiff.hunt.examine import Failure
 from ortdiff.hunt.graph import GraphBuilder
-from ortdiff.hunt.sketch import Drawn, Scope, subjects
+from ortdiff.hunt.sketch import Scope, subjects
 from ortdiff.hunts import Hunt, KeptDefect, Needs
 from ortdiff.lab.targets import OWN, RUNTIME
 from ortdiff.model.graph import Stated
@@ -33,7 +33,7 @@ from ortdiff.targets.background import in_background
 from ortdiff.targets.base import Target, TargetSettings
 from ortdiff.targets.runtime import NO_F16
 from ortdiff.targets.web.target import WebTarget
-from ortdiff.text import counted, listed, shape_text
+from ortdiff.text import counted, listed
 from ortdiff.workflows.reproducer import write_reproduction
 
 HUNG_AFTER_SECONDS = 30.0  # unless --timeout is given; no graph of the hunt's takes a tenth of that
@@ -83,16 +83,14 @@ def _run(
     campaign: Campaign, target: Target, helpers: Sequence[Target], kept: Sequence[KeptDefect], clock: Clock
 ) -> list[KeptDefect]:
     """Returns the baseline's defects that are gone."""
-    gone, others = [], []
+    gone, others = list[KeptDefect](), []
     try:
-        with suppress(TimeIsUp):
+        with clock.ending():
             gone += (each for each in kept if not campaign.recall(each, target))
-        others = [in_background(partial(campaign.work, each), is_native=True) for each in helpers]
-        campaign.work(target)
-        for other in others:
-            other.result()
-    except KeyboardInterrupt:
-        clock.is_interrupted = True
+            others = [in_background(partial(campaign.work, each), is_native=True) for each in helpers]
+            campaign.work(target)
+            for other in others:
+                other.result()
     except BaseException:
         clock.is_interrupted = True
         raise
@@ -148,33 +146,10 @@ def _nodes(defect: Defect) -> list[NodeReport]:
 
 
 def _finding(defect: Defect, target: str) -> Finding:
-    needs = Needs(defect.forms[0], _described(defect.failure.drawn), defect.is_shrunk)
+    needs = Needs(defect.forms[0], str(defect.failure.drawn), defect.is_shrunk)
     names = tuple(node.name for node in _nodes(defect))
     finding = replace(defect.failure.finding, nodes=names, count=len(names), fix=None, target=target)
     return replace(finding, remarks=(needs, *defect.remarks))
-
-
-def _described(drawn: Drawn) -> str:
-    """In a line, such as `Conv(float32 1×2×8×8, float32 3×2×3×3, strides=[2, 2]), Relu`."""
-    given, parts = {**drawn.model.constants, **drawn.feeds}, []
-    for node in drawn.model.graph.nodes:
-        arguments = []
-        for value in map(given.get, filter(None, node.inputs)):
-            is_short = value is not None and value.size <= 8 and value.ndim < 2 and bool(arguments)
-            is_short = is_short and (value.dtype.kind == "i" or node.op in ("Resize", "Pow", "Clip"))
-            arguments.append(
-                "…"
-                if value is None
-                else str(value.tolist())
-                if is_short
-                else f"{value.dtype} {shape_text(value.shape)}"
-            )
-        arguments += [
-            f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
-            for key, value in node.attributes.items()
-        ]
-        parts.append(f"{node.op}({', '.join(arguments)})" if node in drawn.nodes else node.op)
-    return f"{', '.join(parts)} in opset {drawn.model.opsets['']}"
 
 
 def _notes(campaign: Campaign, scope: Scope, gone: Sequence[KeptDefect]) -> list[str]:

@@ -5,30 +5,31 @@ import random
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from ortdiff import files
 from ortdiff.errors import OrtdiffError
-from ortdiff.findings import DEFECTS, Finding
+from ortdiff.findings import Finding
 from ortdiff.gate.decide import apply_gate
 from ortdiff.gate.options import Options
 from ortdiff.hunt import steering
-from ortdiff.hunt.clock import Clock, TimeIsUp
-from ortdiff.hunt.pursuit import Cause, Feeds, Pursuit, Sighting, cause_of
+from ortdiff.hunt.clock import Clock
+from ortdiff.hunt.pursuit import Pursuit
+from ortdiff.hunt.sightings import Attempt, Cause, Feeds, Sighting, Sightings, cause_of
 from ortdiff.hunt.varied import Variations, Varied
 from ortdiff.hunts import Hunt
 from ortdiff.lab.targets import OpenTargets
-from ortdiff.model.graph import Model
+from ortdiff.model.graph import Model, Value
 from ortdiff.model.inputs import Inputs
 from ortdiff.model.inputs.save import save_inputs
-from ortdiff.observe.ledger import Requests
-from ortdiff.observe.lockstep import walk
 from ortdiff.results import Comparison, Progress
-from ortdiff.targets.base import Target
 from ortdiff.text import counted
 from ortdiff.workflows.api import naming_generated
-from ortdiff.workflows.compare import Job, checking, concluded
+from ortdiff.workflows.compare import Job, checking, concluded, run_comparison
 
 SAVED_IN = Path("hunt-inputs")
 
@@ -36,99 +37,91 @@ SAVED_IN = Path("hunt-inputs")
 def hunt_model(
     model: Model, inputs: Inputs, ranges: Mapping[str, range], options: Options, clock: Clock, progress: Progress | None
 ) -> tuple[Comparison, Hunt]:
-    folder = options.save_inputs or SAVED_IN
     if options.save_inputs:
-        files.check_folder_writable(folder)
-    variations = Variations(model, inputs.sets[0], options.seed)
-    spans = steering.ranges_of(variations, ranges, options.dims)
-    within = {dim: min(max(variations.sizes.given[dim], span[0]), span[-1]) for dim, span in spans.items()}
-    sets = inputs.sets
-    if within.items() - variations.sizes.given.items():
-        sets = [variations.sized(within).feeds]
-        variations = Variations(model, sets[0], options.seed)
-    values = steering.other_values(sets[0], variations, options.seed)
-    first = list(itertools.islice(values, 1))
-    if not (spans or first or any(variations.values()) or any(variations.branches())):
+        files.check_folder_writable(options.save_inputs)
+    sets, variations, spans = _starting_point(model, inputs.sets, ranges, options)
+    values = partial(steering.other_values, sets[0], variations, options.seed)
+    if not (spans or any(values()) or any(variations.values()) or any(variations.branches())):
         raise OrtdiffError(
             "there is nothing to vary: the model has no free dimension, and no input that could hold other values; "
             "`ortdiff MODEL` checks it as it is"
         )
-    with OpenTargets() as targets:
-        comparer = _Comparer(replace(options, repro=None, workaround=False), targets, clock, progress)
-        pursuit = Pursuit(model, variations, spans, comparer, clock)
-        with naming_generated(inputs):
-            given, failing = comparer.compare_sets(model, sets, options)
-        pursuit.begin(Varied("", sets[0]), given, failing, clock.elapsed)
-        comparer.may_stop = True
-        try:
-            pursuit.run(itertools.chain(first, values), random.Random(options.seed))
-        except TimeIsUp:
-            pass
-        except KeyboardInterrupt:
-            clock.is_interrupted = True
-        comparer.may_stop = False
-        sightings = {cause: each for cause, each in pursuit.sightings.items() if each.inputs.label}
-        if options.repro and not clock.is_interrupted:
-            sightings = {
-                cause: comparer.with_remedies(model, cause, each, options) for cause, each in sightings.items()
-            }
+
+    def tell(*news: object) -> None:
+        if progress:
+            progress("hunting", int(clock.elapsed), int(clock.seconds))
+
+    with OpenTargets() as targets, np.errstate(all="ignore"):
+        job = Job(model, sets, options, progress=tell, targets=targets)
+        with naming_generated(inputs), checking(job) as (parts, started):
+            given = concluded(job, parts)
+        plain = replace(job, options=replace(options, repro=None, workaround=False))
+        seen = Sightings(model, started, job.requests, partial(_compare, plain), clock)
+        seen.note(Attempt(Varied("", sets[0])), given, _failing(given, options))
+        pursuit = Pursuit(model, variations, spans, seen, clock)
+        with clock.ending():
+            pursuit.run(values(), random.Random(options.seed))
+        sightings = {cause: each for cause, each in seen.found.items() if each.smallest.inputs.label}
+        with clock.ending():
+            for cause, sighting in sightings.items() if not clock.is_interrupted else ():
+                sightings[cause] = _at_its_smallest(job, cause, sighting)
+    if pursuit.tried == 1 and not seen.found:
+        why = (
+            "none that could run on the CPU"
+            if pursuit.invalid and not clock.is_up
+            else "none in time; give it more --seconds"
+        )
+        raise OrtdiffError(f"the given inputs pass, but of varied ones the hunt compared {why}")
     found = []
-    for cause, sighting in sightings.items():
-        appears = replace(pursuit.appearance(cause), saved=_save(sighting.inputs, folder))
-        found.append(replace(sighting.finding, remarks=(appears, *sighting.finding.remarks), input_set=None))
+    for cause, each in sightings.items():
+        appears = replace(pursuit.appearance(cause), saved=_save(each.smallest.inputs, options.save_inputs or SAVED_IN))
+        effect = None if each.smallest.part else each.finding.effect
+        found.append(replace(each.finding, remarks=(appears, *each.finding.remarks), effect=effect, input_set=None))
     comparison = _as_one(given, list(sightings.values()), found)
     hunt = Hunt(
-        "input sets", pursuit.tried, dict(sorted(pursuit.ops.items())), clock.elapsed, options.seed,
+        "input sets", pursuit.tried, dict(sorted(seen.ops.items())), clock.elapsed, options.seed,
         sizes=pursuit.covered, interrupted=clock.is_interrupted,
     )  # fmt: skip
-    return replace(comparison, notes=[*_notes(pursuit, spans), *comparison.notes]), hunt
+    return replace(comparison, notes=[*_notes(pursuit, bool(spans)), *comparison.notes]), hunt
 
 
-@dataclass
-class _Comparer:
-    options: Options
-    targets: OpenTargets
-    clock: Clock
-    progress: Progress | None
-    may_stop: bool = False  # in the middle of a comparison, when time is up
-    started: Sequence[Target] = ()
+def _starting_point(
+    model: Model, sets: list[dict[str, Value]], ranges: Mapping[str, range], options: Options
+) -> tuple[list[dict[str, Value]], Variations, dict[str, steering.Span]]:
+    """The given inputs, moved into the ranges if they lie outside."""
+    variations = Variations(model, sets[0], options.seed)
+    spans, given = steering.spans_of(variations, ranges, options.dims), variations.sizes.given
+    within = {dim: min(max(given[dim], span[0]), span[-1]) for dim, span in ranges.items()}
+    if within.items() - given.items():
+        sets = [variations.sized(within).feeds]
+        variations = Variations(model, sets[0], options.seed)
+    return sets, variations, spans
 
-    def compare(self, model: Model, feeds: Feeds) -> tuple[Comparison, list[Finding]]:
-        return self.compare_sets(model, [feeds], self.options)
 
-    def compare_sets(self, model: Model, sets: Sequence[Feeds], options: Options) -> tuple[Comparison, list[Finding]]:
-        job = Job(model, sets, options, progress=self._tell, targets=self.targets)
-        with checking(job) as (parts, self.started):
-            comparison = concluded(job, parts)
-        decisions = apply_gate(comparison, options).decisions
-        return comparison, [
-            each for each, decision in zip(comparison.findings, decisions, strict=True) if decision.fails
-        ]
+def _compare(job: Job, model: Model, feeds: Feeds) -> tuple[Comparison, list[Finding]]:
+    comparison = run_comparison(replace(job, model=model, input_sets=[feeds]))
+    return comparison, _failing(comparison, job.options)
 
-    def suspects(self, model: Model, feeds: Feeds) -> bool:
-        cases = (case for target in self.started for case in walk(model, target, feeds, Requests()).ledger.cases)
-        return any(case.finding.kind in DEFECTS for case in cases)
 
-    def with_remedies(self, model: Model, cause: Cause, sighting: Sighting, options: Options) -> Sighting:
-        model, feeds = sighting.part or (model, sighting.inputs.feeds)
-        with suppress(OrtdiffError):
-            comparison, failing = self.compare_sets(model, [feeds], options)
-            for finding in failing:
-                if cause_of(finding, comparison) == cause:
-                    return replace(sighting, finding=finding, comparison=comparison)
-        return sighting
+def _failing(comparison: Comparison, options: Options) -> list[Finding]:
+    decisions = apply_gate(comparison, options).decisions
+    return [finding for finding, decision in zip(comparison.findings, decisions, strict=True) if decision.fails]
 
-    def _tell(self, task: str, done: int, total: int) -> None:
-        if self.may_stop:
-            self.clock.check()
-        if self.progress:
-            self.progress("hunting", int(self.clock.elapsed), int(self.clock.seconds))
+
+def _at_its_smallest(job: Job, cause: Cause, sighting: Sighting) -> Sighting:
+    """With a workaround and a reproducer too, if they are asked for."""
+    with suppress(OrtdiffError):
+        comparison, failing = _compare(job, *sighting.smallest.part or (job.model, sighting.smallest.inputs.feeds))
+        for finding in failing:
+            if cause_of(finding, comparison) == cause:
+                return replace(sighting, finding=finding, comparison=comparison)
+    return sighting
 
 
 def _as_one(given: Comparison, sightings: Sequence[Sighting], found: Sequence[Finding]) -> Comparison:
     """The figures are those of the first input set that fails. A blamed node has those of its own."""
     given_fails = any(finding.kind == "output" for finding in given.findings)
-    shown = next((each.comparison for each in sightings if not each.part and not given_fails), given)
+    shown = next((each.comparison for each in sightings if not each.smallest.part and not given_fails), given)
     blamed = {
         node.name: node for each in sightings for node in each.comparison.nodes if node.name in each.finding.nodes
     }
@@ -154,14 +147,12 @@ def _save(inputs: Varied, folder: Path) -> str | None:
     return str(path)
 
 
-def _notes(pursuit: Pursuit, spans: Mapping[str, range]) -> list[str]:
+def _notes(pursuit: Pursuit, has_dimensions: bool) -> list[str]:
     notes = [f"At {dim}={size:,}, each kind of node ran alone." for dim, size in pursuit.reached_alone.items()]
-    if not spans:
+    if not has_dimensions:
         notes.append("The model has no free dimension to vary, so only its inputs' values were.")
     if pursuit.invalid:
         notes.append(
             f"{counted(pursuit.invalid, 'more input set')} could not run on the CPU either, and did not count."
         )
-    if pursuit.tried == 1:
-        notes.append("Only the given inputs were compared; give the hunt more --seconds.")
     return notes

@@ -28,15 +28,53 @@ def ramp(*shape):
     return np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
 
 
+def permitted_reads(length, size, scale=None, transform="half_pixel", rounding="round_prefer_floor"):
+    """The lowest and the highest source of each output sample that WGSL permits.
+
+    The scale and the coordinate are a division each, of 2.5 ULP, and up to three other operations round.
+    """
+    i, scale = np.arange(size), size / length if scale is None else float(np.float32(scale))
+    if scale == 1:  # a copy
+        return i, i
+    centred = (i + 0.5) / scale - 0.5
+    coordinate = {
+        "half_pixel": centred,
+        "half_pixel_symmetric": centred + length / 2 * (1 - size / (scale * length)),
+        "pytorch_half_pixel": centred * (size > 1),
+        "align_corners": i * (length - 1) / max(size - 1, 1),
+        "asymmetric": i / scale,
+        "tf_half_pixel_for_nn": centred + 0.5,
+    }[transform]
+    error = 8 * 2.0**-23 * (np.abs(coordinate) + (length if transform == "half_pixel_symmetric" else 0.5))
+    whole = {
+        "round_prefer_floor": lambda c: np.ceil(c - 0.5),
+        "round_prefer_ceil": lambda c: np.floor(c + 0.5),
+        "floor": np.floor,
+        "ceil": np.ceil,
+    }[rounding]
+    return [whole(coordinate + way * error).clip(0, length - 1) for way in (-1, 1)]
+
+
+def check_nearest(x, *arguments, scales=None, reads=(), op="Resize", **attributes):
+    """`x` is a ramp. Software divides exactly, and reads what the CPU reads; a GPU may read any permitted sample."""
+    y = run(op, x, *arguments, **attributes)
+    for axis, read in enumerate(np.unravel_index(y.astype(int), x.shape)):
+        lowest, highest = permitted_reads(x.shape[axis], y.shape[axis], scales and scales[axis], *reads)
+        read = np.moveaxis(read, axis, -1)
+        assert np.all((lowest <= read) & (read <= highest))
+    if choose_adapter(ADAPTER).is_software:
+        check(op, x, *arguments, ulps=0, **attributes)
+    else:
+        assert y.shape == on_cpu(*one_node(op, x, *arguments, **attributes))[0].shape
+
+
 @settings(max_examples=300)
 @given(st.integers(1, 130), st.integers(1, 130), TRANSFORMS, ROUNDINGS)
 def test_nearest_reads_the_index_that_the_cpu_reads(length, size, transform, rounding):
-    if not target().adapter.is_software:
-        pytest.skip("a GPU's division may read the neighbour")
     # There the CPU works in float64, so the two may part where a coordinate is a multiple of one half.
     assume(transform != "half_pixel_symmetric" or all((2 * i + 1) * length % size for i in range(size)))
     attributes = {"coordinate_transformation_mode": transform, "nearest_mode": rounding}
-    check("Resize", ramp(2, length), None, None, np.array([2, size]), ulps=0, **attributes)
+    check_nearest(ramp(1, length), None, None, np.array([1, size]), reads=(transform, rounding), **attributes)
 
 
 @pytest.fixture
@@ -58,7 +96,13 @@ def test_an_inexact_adapter_misreads_only_where_onnx_runtime_divides_floats(
     attributes = {"coordinate_transformation_mode": transform, "nearest_mode": "floor"}
     y = run("Resize", ramp(length), None, None, np.array([size]), **attributes)
     corners = transform == "align_corners"
-    assert np.flatnonzero(y != np.arange(size) * (length - corners) // (size - corners)).tolist() == misread
+    exact, remainder = divmod(np.arange(size) * (length - corners), size - corners)
+    wrong = np.flatnonzero(y != exact)
+    if misread and not choose_adapter(ADAPTER).is_software:  # its own error adds to this one, or undoes it
+        assert not remainder[wrong].any()
+        assert np.array_equal(y[wrong], exact[wrong] - 1)
+    else:
+        assert wrong.tolist() == misread
 
 
 def test_the_integer_path_does_not_overflow():
@@ -69,7 +113,7 @@ def test_the_integer_path_does_not_overflow():
 @given(st.lists(st.tuples(st.integers(3, 7), st.sampled_from([0.4, 0.75, 1, 1.5, 2, 3.3])), min_size=1, max_size=5))
 def test_nearest_at_any_rank(axes):
     shape, scales = zip(*axes, strict=True)
-    check("Resize", ramp(*shape).astype(np.int32), None, floats(*scales), ulps=0)
+    check_nearest(ramp(*shape).astype(np.int32), None, floats(*scales), scales=scales)
 
 
 @settings(max_examples=80)
@@ -111,9 +155,15 @@ def test_crop_and_extrapolate(sizes, mode, seed):
     check("Resize", normal(1, 2, 29, 31), roi, None, np.array([1, 2, *sizes]), **attributes)
 
 
-@pytest.mark.parametrize("mode", ["nearest", "linear"])
-def test_old_opsets(mode):
-    x = normal(1, 2, 7, 9)
+def test_old_opsets_read_the_nearest_sample_before_or_when_shrinking_after():
+    x, before, after = ramp(1, 2, 7, 9), ("asymmetric", "floor"), ("asymmetric", "ceil")
+    check_nearest(ramp(7), floats(0.6), scales=[0.6], reads=after, opset=10)
+    check_nearest(x, floats(1, 1, 1, 1.7), scales=[1, 1, 1, 1.7], reads=before, opset=10)
+    check_nearest(x, floats(1, 1, 2.5, 3), scales=[1, 1, 2.5, 3], reads=before, op="Upsample", opset=9)
+
+
+def test_old_opsets_interpolate():
+    x, mode = normal(1, 2, 7, 9), "linear"
     check("Resize", x, floats(1, 1, 0.6, 1.7), mode=mode, opset=10)
     check("Upsample", x, floats(1, 1, 2.5, 3), mode=mode, opset=9)
     check("Upsample", x, scales=[1.0, 1.0, 2.0, 1.5], mode=mode, opset=7)
@@ -135,7 +185,7 @@ def test_interpolated_integers_are_rounded_and_saturated():
 def test_empty_and_long_axes():
     assert run("Resize", normal(0, 3, 4), None, floats(1, 2, 2), mode="linear").shape == (0, 6, 8)
     attributes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    check("Resize", ramp(1, 70_001), None, None, np.array([1, 210_007]), ulps=0, **attributes)
+    check_nearest(ramp(1, 70_001), None, None, np.array([1, 210_007]), reads=("asymmetric", "floor"), **attributes)
 
 
 def test_a_new_size_compiles_no_shader():

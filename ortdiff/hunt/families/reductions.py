@@ -17,6 +17,7 @@ _OF_INTEGERS = ("ReduceMax", "ReduceMin", "ReduceSum", "ReduceL1", "ReduceSumSqu
 )
 def reduce(d: Draw) -> Inputs:
     shape, dtype = d.shape(), d.type(among=TYPES if d.op in _OF_INTEGERS else FLOATS)
+    d.require(dtype != np.uint32 or d.op != "ReduceSumSquare")  # the CPU lacks it, and ONNX's own gives another type
     domain = {"ReduceLogSum": values.positive, "ReduceProd": values.near_one}.get(d.op)
     if dtype.kind in "iu" and d.op not in ("ReduceMax", "ReduceMin"):
         domain = _few_factors if d.op == "ReduceProd" else _digits
