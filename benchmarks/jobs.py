@@ -102,7 +102,38 @@ def api_loop(model, feeds):
     print(f"RESULT first {times[0]:.2f} s, then {np.median(times[1:]):.3f} s a call")
 
 
+def hunt(*subject, seconds=30):
+    import ortdiff
+
+    tried = ortdiff.hunt(*subject, target="ort-webgpu", seconds=seconds).hunt.tried
+    print(f"RESULT {tried / seconds:.1f} tries a second")
+
+
+def application(model, feeds):
+    """A program that runs its model for three seconds."""
+    import onnxruntime as ort
+
+    session, runs, start = ort.InferenceSession(model), 0, time.perf_counter()
+    while time.perf_counter() - start < 3:
+        session.run(None, feeds)
+        runs += 1
+    print(f"RESULT {3000 / runs:.3f} ms a run")
+
+
+def record(model, feeds):
+    import tempfile
+
+    import ortdiff
+
+    with tempfile.TemporaryDirectory() as scratch:
+        ortdiff.record([sys.executable, __file__, "application", *sys.argv[2:]], f"{scratch}/recording")
+
+
 JOBS = {
+    "hunt-graphs": lambda model, feeds: hunt(),
+    "hunt-inputs": hunt,
+    "application": application,
+    "record": record,
     "polygraphy-cpu": lambda model, feeds: polygraphy(model, feeds, webgpu=False),
     "polygraphy-webgpu": lambda model, feeds: polygraphy(model, feeds, webgpu=True),
     "plain-cpu": lambda model, feeds: plain(model, feeds, webgpu=False),

@@ -21,12 +21,26 @@ THREE = ["minilm-128", "piper-40", "kokoro-20"]
 FOUR, LARGE = [*THREE, "smol-16"], ["kokoro-20", "llama-64"]
 GROWING = ["chain-5000", "chain-50000", "layers-20", "layers-200", "kokoro-20", "kokoro-200"]
 CPU, WEBGPU = ("polygraphy-cpu", "plain-cpu"), ("polygraphy-webgpu", "plain-webgpu")
+CONVERTED = ["smol-16", "gpt2-16", "flan-16", "dino-224"]
+PASSING = "{model} --target ort-webgpu"
 # name: ortdiff's arguments or a job of jobs.py; the peer's job and that of the plain runs; the workloads
 GROUPS = {
     "cpu": ("{model} --target ort:cpu", CPU, [*FOUR, "kokoro-60"]),
     "wgpu": ("{model} --target wgpu", WEBGPU, FOUR),
     "ort-webgpu": ("{model} --target ort-webgpu", WEBGPU, FOUR),
     "default": ("{model}", WEBGPU, FOUR),
+    # Their peer is the passing run of the float32 original.
+    "failing": ("{half} --target ort-webgpu", (PASSING, None), CONVERTED),
+    "repair": ("fix {half} --target ort-webgpu -o {scratch}/fixed.onnx", (PASSING, None), CONVERTED),
+    "restore": (
+        "fix {model} --against {int8} --require cosine>=0.995 -o {scratch}/fixed.onnx",
+        (None, WEBGPU[1]),
+        ["minilm-16", "minilm-128"],
+    ),
+    "hunt": ("hunt-graphs", (None, None), ["chain-40"]),
+    "hunt-model": ("hunt-inputs", (None, None), ["minilm-16"]),
+    "record": ("record", ("application", None), ["chain-40", "minilm-16"]),
+    "probe": ("probe {model} --target web -o {scratch}/site", (None, CPU[1]), ["minilm-16", "kokoro-20"]),
     "inference": ("kernels", ("provider", None), THREE),
     "growth": ("{model} --target wgpu", (None, None), GROWING),
     "growth-cpu": ("{model} --target ort:cpu", (None, None), GROWING),
@@ -62,10 +76,11 @@ GROUPS |= {
 
 
 def command(job, model, inputs, scratch):
-    if "{model}" not in job:
+    if "{" not in job:
         return [sys.executable, Path(__file__).with_name("jobs.py"), job, model, inputs]
     int8 = model_path("minilm_int8", 0) if "{int8}" in job else None
-    words = [word.format(model=model, scratch=scratch, int8=int8) for word in job.split()]
+    half = model_path(f"{Path(model).stem}_half", 0) if "{half}" in job else None
+    words = [word.format(model=model, scratch=scratch, int8=int8, half=half) for word in job.split()]
     return [sys.executable, "-m", "ortdiff", *words, "--inputs", inputs]
 
 
@@ -120,7 +135,7 @@ def main():
                 paths = workload(name)
                 own = median(job, paths)
                 peer, plain = (median(other, paths) if other and not options.no_peers else None for other in others)
-                ratio = f"{peer[0] / own[0]:.1f}" if peer and not own[2] else ""
+                ratio = f"{peer[0] / own[0]:.2f}" if peer and not own[2] else ""
                 peer, plain = (cell(*other) if other else "" for other in (peer, plain))
                 print(f"| {group} {name} | {cell(*own)} | {peer} | {ratio} | {plain} |", flush=True)
 

@@ -22,6 +22,8 @@ HUB = {
 EXPORTS = {
     "smol": ("HuggingFaceTB/SmolLM2-135M-Instruct", "text-generation-with-past", "model.onnx"),
     "flan": ("google/flan-t5-small", "text2text-generation-with-past", "encoder_model.onnx"),
+    "gpt2": ("distilbert/distilgpt2", "text-generation-with-past", "model.onnx"),
+    "dino": ("facebook/dinov2-small", "feature-extraction", "model.onnx"),
 }
 
 
@@ -36,8 +38,16 @@ def workload(name):
 
 def model_path(family, size):
     """A file already in the cache folder as FAMILY.onnx is used in place of a download."""
-    path = CACHE / (f"{family}.onnx" if family in HUB | EXPORTS else f"{family}-{size}.onnx")
+    original, is_converted, _ = family.partition("_half")
+    path = CACHE / (f"{family}.onnx" if original in HUB | EXPORTS else f"{family}-{size}.onnx")
     if path.exists():
+        return path
+    if is_converted:  # as users do it
+        from onnxruntime.transformers.onnx_model import OnnxModel
+
+        model = OnnxModel(onnx.load(model_path(original, size)))
+        model.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
+        model.save_model_to_file(str(path))
         return path
     if family in HUB:
         from huggingface_hub import hf_hub_download
@@ -186,18 +196,21 @@ def _tokens(random, count):
     return {"input_ids": random.integers(1000, 20000, (1, count)), "attention_mask": np.ones((1, count), np.int64)}
 
 
-_SMOL_PAST = [f"past_key_values.{layer}.{kind}" for layer in range(30) for kind in ("key", "value")]
+def _prompt(layers, heads, random, count):
+    names = [f"past_key_values.{layer}.{kind}" for layer in range(layers) for kind in ("key", "value")]
+    caches = dict.fromkeys(names, np.zeros((1, heads, 0, 64), np.float32))
+    return {**_tokens(random, count), "position_ids": np.arange(count)[None], **caches}
+
+
 _PAST = [f"past_{kind}_{layer}" for layer in range(6) for kind in "kv"]
 BUILDERS = {"chain": chain, "resnet": resnet, "decoder": decoder, "layers": layers, "llama": llama}
 BUILDERS["llama_4b"] = partial(llama, width=3072, hidden=9216, depth=32)
 INPUTS = {
     "minilm": lambda random, n: _tokens(random, n) | {"token_type_ids": np.zeros((1, n), np.int64)},
     "flan": _tokens,
-    "smol": lambda random, n: {
-        **_tokens(random, n),
-        "position_ids": np.arange(n)[None],
-        **dict.fromkeys(_SMOL_PAST, np.zeros((1, 3, 0, 64), np.float32)),
-    },
+    "smol": partial(_prompt, 30, 3),
+    "gpt2": partial(_prompt, 6, 12),
+    "dino": lambda random, n: {"pixel_values": random.standard_normal((1, 3, n, n), np.float32)},
     "llama": lambda random, n: {
         "input_ids": random.integers(1000, 20000, (1, n)),
         "last": np.int32([n - 1]),

@@ -9,7 +9,7 @@ from ortdiff.evidence import Evidence
 from ortdiff.findings import Action, Finding, Harmless, Kind, Setting, Workaround
 from ortdiff.gate.decision import Decision
 from ortdiff.hunts import Hunt
-from ortdiff.report import advice, sentences
+from ortdiff.report import advice, lines, renderer, sentences
 from ortdiff.results import FORMAT, BudgetEntry, Generation, NodeReport, OutputReport, TargetReport
 
 
@@ -99,9 +99,7 @@ class Report:
 
     def __str__(self) -> str:
         """The terminal report, without colour."""
-        from ortdiff.report import lines, terminal
-
-        return lines.unstyled(terminal.render(self, lines.PIPED_WIDTH))
+        return lines.unstyled(renderer("terminal")(self, lines.PIPED_WIDTH))
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report, as plain Python values."""
