@@ -31,7 +31,6 @@ from ortdiff.search.trial import Reproduction
 from ortdiff.targets import open_target
 from ortdiff.targets.background import in_background
 from ortdiff.targets.base import Target, TargetSettings
-from ortdiff.targets.runtime import NO_F16
 from ortdiff.targets.web.target import WebTarget
 from ortdiff.text import counted, listed
 from ortdiff.workflows.reproducer import write_reproduction
@@ -111,7 +110,8 @@ def _scope(target: Target) -> Scope:
     newest = onnx.defs.onnx_opset_version()
     empty = replace(GraphBuilder(newest).model(), stated=Stated(opsets={"": newest}))
     limits = [refusal.highest for refusal in target.refusals(empty) if refusal.highest]
-    return Scope(min(limits, default=newest), NO_F16 not in target.description or not target.capabilities.is_runtime)
+    adapter = target.adapter if target.capabilities.is_runtime else None  # our own kernels emulate float16
+    return Scope(min(limits, default=newest), adapter is None or adapter.has_f16)
 
 
 def _remarks(failure: Failure, target: Target, options: Options, own_kernels: threading.Lock) -> tuple[Remark, ...]:
