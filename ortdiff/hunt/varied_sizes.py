@@ -64,12 +64,11 @@ class Resizing:
 
     def growth(self) -> float:
         """By how much an input can grow from the given set to the realistic largest, the batch aside."""
-        factors = {
-            dim: self._largest[dim] / max(1, size) for dim, size in self.given.items() if dim not in self._batches
-        }
-        return max(
-            (math.prod(factors.get(dim, 1) for dim in each.shape or ()) for each in self._declared.values()), default=1
-        )
+        cached = max((self.given[dim] for dim in self._pasts), default=0)
+        lengths = self.given.keys() - self._batches - {*self._pasts}
+        factors = {dim: self._largest[dim] / max(1, self.given[dim] + cached) for dim in lengths}
+        shapes = (each.shape or () for each in self._declared.values())
+        return max((math.prod(factors.get(str(dim), 1) for dim in shape) for shape in shapes), default=1)
 
     def feeds(self, dims: Mapping[str, int]) -> dict[str, Value]:
         """Raises `OrtdiffError` if they would be too large."""

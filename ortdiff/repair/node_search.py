@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from ortdiff.errors import OrtdiffError, TargetFailed
 from ortdiff.findings import DEFECTS, Finding
@@ -69,10 +70,13 @@ class NodeSearch:
     def _search(self, names: Sequence[str]) -> list[str]:
         """A remedy is tried on all the nodes that it fits, and kept for those that it cures, if the first is one."""
         built = self._bench.built(self._changes)
+        remedies = (each for each in self._remedies() if self._fitting(each, names[:1], built[0]))
+        if not (first := next(remedies, None)):
+            return []
         self._bench.tell(f"repairing {built[0].nodes[names[0]].op_type} ({self._finding.rule})")
         around, excerpt, before = self._where_it_shows(names, built)
         fallback = None
-        for remedy in self._remedies():
+        for remedy in chain([first], remedies):
             for chosen in dict.fromkeys((tuple(self._fitting(remedy, names, built[0])), tuple(names[:1]))):
                 plan = self._plan(remedy, chosen, built[0]) if names[0] in chosen else []
                 try:

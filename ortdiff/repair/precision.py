@@ -66,10 +66,10 @@ class Precision:
         """What other inputs and other sizes need, whether or not the given ones do."""
         draft, ranges = self._draft, self._bench.ranges
         _ = self._bench.varied
-        angles = [draft.nodes[name] for name in ranges.large_angles]
+        angles = protection.ancestors([draft.nodes[name] for name in ranges.large_angles])
         reasons: dict[Precaution, Collection[str]] = {
             "not-run": [name for name in self.candidates if name not in ranges.ran] if self._converts else [],
-            "amplified": _names(protection.before_sizes(draft) | protection.ancestors(angles)),
+            "amplified": _names(protection.before_sizes(draft) | protection.before_angles(draft) | angles),
             "headroom": in_every_layer(draft, ranges.extreme),
             "epsilon": _names(protection.around_epsilons(draft)),
             "long-sum": [*_names(protection.after_sums([*self._free_sums()])), *in_every_layer(draft, ranges.stalling)],

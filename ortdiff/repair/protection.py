@@ -26,8 +26,7 @@ _SIZES = {"Range": 0, "ConstantOfShape": 0, "Expand": 1, "Reshape": 1, "Tile": 1
 def around_epsilons(draft: Draft) -> set[ir.Node]:
     """From the squares that are as small as an epsilon, through the Div, Log or Sqrt that it keeps from zero.
 
-    A reciprocal is as large as the epsilon is small, so the nodes that read it count too. So does the Div of an atan2,
-    which needs no epsilon, but both of its operands however small.
+    A reciprocal is as large as the epsilon is small, so the nodes that read it count too.
     """
     found: set[ir.Node] = set()
     for node in draft.nodes.values():
@@ -35,8 +34,6 @@ def around_epsilons(draft: Draft) -> set[ir.Node]:
             after = _spread([node], _readers, _keeps_scale)
             if any(is_op(each, "Div", "Log", "Sqrt", "Pow", "Reciprocal") for each in after):
                 found |= after | {each for each in _spread([node], _makers, _keeps_size) if _keeps_size(each)}
-        elif is_op(node, "Atan") and (division := _makers(node)) and is_op(division[0], "Div"):
-            found |= {node, division[0]}
     return found
 
 
@@ -61,6 +58,12 @@ def before_sizes(draft: Draft) -> set[ir.Node]:
         return any(use.idx >= _SIZES.get(use.node.op_type, len(use.node.inputs)) for use in uses)
 
     return ancestors([node for node in draft.nodes.values() if is_rounding(node) and decides_a_size(node)])
+
+
+def before_angles(draft: Draft) -> set[ir.Node]:
+    """All that leads to an atan2, which makes an angle of its operands however small they are."""
+    atans = (node for node in draft.nodes.values() if is_op(node, "Atan"))
+    return ancestors([node for node in atans if any(is_op(maker, "Div") for maker in _makers(node))])
 
 
 def ancestors(nodes: Collection[ir.Node]) -> set[ir.Node]:

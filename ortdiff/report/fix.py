@@ -32,7 +32,7 @@ _PRECAUTIONS: dict[Precaution, str] = {
     "headroom": "values there come near an end of float16's range, or pass it",
     "epsilon": "what keeps a divisor or a logarithm from zero there is too small for float16",
     "long-sum": "a sum there is too long for float16, or grows with the input",
-    "amplified": "a size or a large angle is computed from them, where a small error becomes a large one",
+    "amplified": "a size or an angle is computed from them, where a small error becomes a large one",
     "not-run": "no input that was tried runs them",
     "budget": "with them in float16, the outputs fail",
     "weights": "their weights stay float32 too, since the outputs fail once they are rounded",
