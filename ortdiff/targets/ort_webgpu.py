@@ -59,14 +59,7 @@ def _known(library: Path, environment: frozenset[tuple[str, str]]) -> _Known:
 class OrtWebGpuTarget(IsolatedTarget):
     can_share_buffers = True
 
-    def __init__(
-        self,
-        settings: TargetSettings,
-        name: str = "ort-webgpu",
-        *,
-        beside: Self | None = None,
-        same_adapter: bool = False,
-    ) -> None:
+    def __init__(self, settings: TargetSettings, name: str = "ort-webgpu", *, beside: Self | None = None) -> None:
         """`ort-webgpu@PATH` is a local build of the plugin. With `beside`, it runs on that target's adapter."""
         _, self._is_local, path = name.partition("@")
         self._library, self._plugin = (_local_build(path), "(local build)") if self._is_local else _installed_plugin()

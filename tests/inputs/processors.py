@@ -30,6 +30,7 @@ IMAGE_SETTINGS = [
     ("DPT", {"size": 70, "keep_aspect_ratio": True, "ensure_multiple_of": 14}),
     ("EfficientNet", {"size": 32, "rescale_offset": True, "rescale_factor": 1 / 127.5, "include_top": False}),
     ("EfficientNet", {"size": 32, "do_normalize": False, "image_std": [0.4, 0.5, 0.6]}),
+    ("CLIP", {"do_center_crop": None, "image_mean": None}),
     ("MobileViT", {"do_flip_channel_order": False}),
     ("RTDetr", {"size": OBLONG, "do_normalize": True}),
     ("ViT", {"do_resize": False, "do_rescale": False, "image_mean": [1, 2, 3]}),

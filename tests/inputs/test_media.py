@@ -153,6 +153,14 @@ def test_an_image_of_more_than_8_bits_keeps_its_greys(tmp_path, name):
     assert feeds["pixel_values"][0, 0].tolist() == greys.tolist()
 
 
+def test_settings_that_give_no_finite_pixels_are_refused(tmp_path):
+    Image.fromarray(COLOURS).save(tmp_path / "a.png")
+    with pytest.raises(OrtdiffError, match="not finite"):
+        made(
+            saved(tmp_path, PIXELS, preprocessor_config=VIT | {"image_mean": [None, 0, 0]}), image=[tmp_path / "a.png"]
+        )
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])
 def test_an_image_whose_white_is_unknown_is_refused(tmp_path, dtype):
     Image.fromarray(np.eye(4, dtype=dtype)).save(tmp_path / "a.tiff")

@@ -43,6 +43,8 @@ def read_image(path: Path, kind: str, stated: Settings) -> Array:
         )
     if settings.get("include_top"):
         values /= np.asarray(settings["image_std"], np.float32)
+    if not np.isfinite(values).all():
+        raise ValueError("its rescale_factor, image_mean or image_std gives pixels that are not finite")
     channels: Array = values.transpose(2, 0, 1)
     return channels[::-1] if settings.get("do_flip_channel_order") else channels
 

@@ -17,7 +17,7 @@ OWN_OUTPUT = "save the preprocessor's output with np.savez and give it with --in
 
 
 def read_settings(model: Path | None, name: str) -> Settings:
-    """Without the keys that are null; empty if the model has no such file."""
+    """Without the keys that are null, but for steps, which are then off. Empty if the model has no such file."""
     path = find(model, name)
     if path is None:
         return {}
@@ -28,7 +28,7 @@ def read_settings(model: Path | None, name: str) -> Settings:
         raise OrtdiffError(f"cannot read {path}: {error.strerror}") from error
     if not isinstance(settings, dict):
         raise OrtdiffError(f"{path} should hold a JSON object")
-    return {key: value for key, value in settings.items() if value is not None}
+    return {key: value for key, value in settings.items() if value is not None or key.startswith("do_")}
 
 
 @contextmanager
