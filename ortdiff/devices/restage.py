@@ -14,14 +14,16 @@ import numpy as np
 from ortdiff.devices.result import Kept, Output, Reading
 from ortdiff.errors import CannotRun
 from ortdiff.judge import ops, steps
-from ortdiff.judge.observation import Cpu
-from ortdiff.judge.wgsl import is_float
+from ortdiff.judge.allowance import longest_sum
+from ortdiff.judge.metrics import differences
+from ortdiff.judge.observation import Cpu, operands
+from ortdiff.judge.wgsl import FLOAT32, is_float
 from ortdiff.model.graph import Array, Node, Value, tensor
 from ortdiff.model.halves import cast
 
 # Of an element's size. An allowance is proportional to that, so this changes it by less than the judge's own margins.
 ALIKE = 0.25
-_PARAMETER_SIZE = 16  # two for each axis, as pads have
+_PARAMETER_SIZE = 16  # two for each axis, as pads have; larger inputs are data
 
 
 class NotJudged(Exception):
@@ -40,14 +42,14 @@ def restage(node: Node, fed: Sequence[str], reading: Reading, home: Mapping[str,
     """`fed` are the inputs that are no weights. `home` has this machine's tensors, in the model's own types."""
     actual = {name: home[name] for name in node.reads}
     for name, kept in zip(fed, reading.inputs or (), strict=False):
-        actual[name] = _input(node, kept, tensor(home[name]))
+        actual[name] = _input(kept, tensor(home[name]), name in ops.sizing_inputs(node))
     try:
         replayed = dict(zip(node.outputs, cpu.outputs_of(node, actual), strict=True))
     except CannotRun as error:
         raise NotJudged from error
     has_inputs = reading.inputs is not None or not fed
     for name, output in zip(node.writes, reading.outputs, strict=False):
-        actual[name] = _output(node, output, tensor(replayed[name]), has_inputs)
+        actual[name] = _output(node, output, tensor(replayed[name]), operands(node.inputs, actual), has_inputs)
     has_inputs = has_inputs and all(kept.whole is not None for kept in reading.inputs or ())
     is_whole = has_inputs and all(output.got.whole is not None for output in reading.outputs)
     return Restaged(actual, replayed, has_inputs, is_whole)
@@ -59,18 +61,17 @@ def patched(array: Array, at: Array, values: Array) -> Array:
     return copy
 
 
-def _input(node: Node, kept: Kept, own: Array) -> Array:
+def _input(kept: Kept, own: Array, may_size: bool) -> Array:
     if not kept.has_form_of(own) or kept.values is None:
         raise NotJudged
     value = kept.values.reshape(kept.shape) if kept.at is None else patched(own, kept.at, kept.values)
     # A shape, a scale or a count decides how much the replay allocates, which a stranger's file may not.
-    may_size = node.op not in ops.ELEMENTWISE and own.ndim < 2 and own.size <= _PARAMETER_SIZE
-    if may_size and not np.allclose(value, own, rtol=ALIKE, atol=1e-6 * is_float(own), equal_nan=True):
+    if may_size and own.ndim < 2 and own.size <= _PARAMETER_SIZE and not np.allclose(value, own, ALIKE, equal_nan=True):
         raise NotJudged
     return value
 
 
-def _output(node: Node, output: Output, replayed: Array, has_inputs: bool) -> Array:
+def _output(node: Node, output: Output, replayed: Array, inputs: Sequence[Array], has_inputs: bool) -> Array:
     got, wanted = output.got, output.wanted
     if has_inputs and got.whole is not None:
         return got.whole
@@ -85,26 +86,30 @@ def _output(node: Node, output: Output, replayed: Array, has_inputs: bool) -> Ar
         return own
     if has_inputs:
         return patched(own, got.at, got.values)
-    # Which way a step goes is decided by the last bits of its input.
-    if steps.operand_positions(node) or wanted.values is None or wanted.values.size != got.at.size:
+    if wanted.values is None or wanted.values.size != got.at.size:
+        raise NotJudged
+    if not (differs := differences(got.values, wanted.values) != 0).any():
+        return own
+    if steps.operand_positions(node):  # which way it goes is decided by the last bits of its input
         raise NotJudged
     typical = output.figures.typical if output.figures else 0.0
     here = replayed.reshape(-1)[got.at]
-    counts, values = _carried_over(got.values, wanted.values, here, typical)
-    if not counts.any():
+    counts, values = _carried_over(got.values, wanted.values, here, typical, longest_sum(node, inputs, replayed))
+    if not (counts & differs).any():
         raise NotJudged
     return patched(own, got.at[counts], values[counts])
 
 
-def _carried_over(got: Array, wanted: Array, here: Array, typical: float) -> tuple[Array, Array]:
+def _carried_over(got: Array, wanted: Array, here: Array, typical: float, terms: int) -> tuple[Array, Array]:
     """Which elements say the same on this machine's result as on the device's, and their values there."""
     is_same = here.astype(wanted.dtype) == wanted
     if not is_float(got):
-        return is_same | (got != wanted) & (got != here), got
+        return is_same, got
     difference = got.astype(np.float64) - wanted
-    size = ALIKE * (np.abs(wanted.astype(np.float64)) + typical)
-    counts = np.isfinite(wanted) & ((np.abs(here - wanted) <= size) | ~(np.abs(difference) <= size))
-    # Less one step of the type, which is what rounding `wanted` and this sum may add.
-    less = np.maximum(np.abs(difference) - np.spacing(np.abs(wanted)), 0)
-    moved = (here + np.sign(difference) * less).astype(got.dtype)
-    return counts | is_same, np.where(is_same | ~np.isfinite(got), got, moved)
+    size = np.abs(wanted.astype(np.float64)) + typical
+    counts = np.isfinite(wanted) & ((np.abs(here - wanted) <= ALIKE * size) | ~(np.abs(difference) <= ALIKE * size))
+    # The judge sums this machine's terms, and cannot know how the device's rounded. In float32, each backend loses up
+    # to a quarter of a ULP a term, if they are nearly equal. Rounding `wanted` and `moved` adds one step of the type.
+    slack = terms * FLOAT32.eps / 2 * size + np.spacing(np.abs(wanted))
+    moved = (here + np.sign(difference) * np.maximum(np.abs(difference) - slack, 0)).astype(got.dtype)
+    return counts | is_same, np.where(np.isfinite(got), moved, got)

@@ -9,11 +9,13 @@ NAME/plan.json, graphs.bin      what the page runs; see plan.py
 
 import hashlib
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ortdiff.errors import OrtdiffError
+from ortdiff.files import same_file
 from ortdiff.model.stored import Stored
 
 FORMAT = 1
@@ -62,6 +64,12 @@ def read_site(path: Path) -> list[Stored]:
     return [model.stored for model in (site.models if site else ()) if model.stored.model.parent == path.resolve()]
 
 
+def site_of(path: Path) -> tuple[Site, SiteModel] | None:
+    """For the file of one of a site's models."""
+    site = site_at(Path(os.path.normpath(path / os.pardir / os.pardir))) if path.is_file() else None
+    return next(((site, own) for own in site.models if same_file(own.stored.model, path)), None) if site else None
+
+
 def site_at(folder: Path) -> Site | None:
     """None if there is no manifest of ours."""
     try:
@@ -89,6 +97,6 @@ def _model(folder: Path, manifest: dict[str, Any], number: int) -> SiteModel:
         raise ValueError(f"{kind[2]!r} is no version")
     stored = Stored(
         entry["name"], path, path.parent, target, entry["optimization"], entry["provider_options"],
-        entry["session_options"],
+        entry["session_options"], files=[folder / name for name in (MANIFEST, "index.html", *manifest["digests"])],
     )  # fmt: skip
     return SiteModel(stored, number, entry["seed"], entry["was_one_file"], entry["plan"])

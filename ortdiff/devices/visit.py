@@ -34,17 +34,15 @@ class Visit:
 
     @classmethod
     def open(cls, path: Path, model: Model) -> "Visit":
-        site = sites.site_at(model.path.resolve().parent.parent) if model.path else None
-        own = [each for each in (site.models if site else ()) if model.path and each.stored.model.samefile(model.path)]
-        if not site or not own:
+        if not (found := model.path and sites.site_of(model.path)):
             raise OrtdiffError(
                 "a device's result is judged with the folder that `ortdiff probe` wrote, as in "
                 f"ortdiff site/ --target device:{path}"
             )
-        result = read_result(path)
+        (site, own), result = found, read_result(path)
         if result.site != site.id:
             raise OrtdiffError(f"{path} was made by another site than {site.folder}; judge it with that one")
-        visit = cls(path, site, own[0], site.plan_of(own[0]), result)
+        visit = cls(path, site, own, site.plan_of(own), result)
         planned = [len(each["chunks"]) for each in visit.plan["sets"]]
         if len(result.models) != len(site.models) or [len(s.chunks) for s in visit.own.sets] != planned:
             raise damaged(path, "it does not follow its site's plan")

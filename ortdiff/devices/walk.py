@@ -170,7 +170,7 @@ class _Walk:
             self._shown[node] = Shown(nodes, feeds, outcome)
         if restaged.is_whole:
             return ruling
-        self._in_part += [node] * (error is None)
+        self._in_part += [node] * any(charge.wrong is not None for charge in ruling.charges)
         return replace(ruling, charges=[replace(charge, wrong=None) for charge in ruling.charges])
 
     def _carry(self, node: Node, restaged: Restaged | None) -> dict[str, Value] | None:

@@ -68,7 +68,8 @@ def notes_on_failures(result: Result) -> Iterator[str]:
         f"{failure.about} ({failure.error[:160]})" for failure in result.failures if failure.error not in repeated
     )
     if others:
-        yield f"The page failed during {listed(list(others), _MOST_FAILURES)}, and not again when it went on."
+        again = "" if result.stopped else ", but not when it tried again"
+        yield f"The page failed during {listed(list(others), _MOST_FAILURES)}{again}."
 
 
 def only_as_shipped(site: Path, *, has_halves: bool) -> str:

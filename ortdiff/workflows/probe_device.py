@@ -13,8 +13,9 @@ from ortdiff.devices.visit import Visit
 from ortdiff.devices.walk import Shown, Walked, walk_device
 from ortdiff.errors import OrtdiffError
 from ortdiff.evidence import Spoiled
+from ortdiff.files import check_writable
 from ortdiff.findings import CAUSES, DEFECTS, Reproducer
-from ortdiff.gate.options import Options
+from ortdiff.gate.options import REPORTS, Options
 from ortdiff.lab.experiment import Result
 from ortdiff.model.graph import Node, Value
 from ortdiff.observe.cases import Case, names_of, with_hazards_come_true
@@ -49,6 +50,8 @@ def judge_device(job: Job) -> Comparison:
     name = job.options.target or ""
     visit = Visit.open(Path(name.removeprefix(DEVICE)).expanduser(), job.model)
     _refuse_foreign(job.options, visit)
+    for report_file in filter(None, (getattr(job.options, key) for key in REPORTS)):
+        check_writable(report_file, [visit.path])
     visit.require_own_inputs(job.model, job.input_sets)
     if (adapter := visit.result.device.adapter) is None:
         raise OrtdiffError(words.no_adapter(visit.result.device))
@@ -59,7 +62,7 @@ def judge_device(job: Job) -> Comparison:
         cases = across_sets([each.cases for each in found.sets], name)
         if not any(case.is_harmful for case in cases):
             if found.gaps:
-                raise OrtdiffError(f"nothing was found wrong, but the device's test is not whole. {found.gaps[0]}")
+                raise _unfinished(visit, f"nothing was found wrong, but the test is not whole. {found.gaps[0]}")
             require_evidence([each.run for each in found.sets])
         report = TargetReport(
             name, words.description(visit.site.runtime["name"], visit.result.device, adapter), "nodes"
@@ -99,7 +102,7 @@ def _judge_set(
     elif visit.own.error is not None:
         shipped = Result(None, failure=brief(visit.own.error))
     else:
-        raise OrtdiffError(f"the device did not get as far as the model's outputs: {visit.result.stopped}")
+        raise _unfinished(visit, f"the device did not get as far as the model's outputs: {visit.result.stopped}")
     charges = with_hazards_come_true(run.ledger.cases)
     facts = gather_on_cpu(run, shipped, charges, is_complete=not gaps)
     # The device's figures are each node's own error, so they cannot tell where the outputs' error grows.
@@ -111,7 +114,13 @@ def _judge_set(
         found.notes.append(words.only_as_shipped(visit.site.folder, has_halves=bool(halves)))
     found.shown.append(walked.shown)
     found.gaps += gaps
-    found.notes += [words.judged_in_part(names_of(walked.in_part))] if walked.in_part else []
+    blamed = {node for case in weighed.cases if case.is_harmful for node in case.accused}
+    if in_part := [node for node in walked.in_part if node in blamed]:
+        found.notes.append(words.judged_in_part(names_of(in_part)))
+
+
+def _unfinished(visit: Visit, why: str) -> OrtdiffError:
+    return OrtdiffError("\n".join([why, *words.notes_on_failures(visit.result)]))
 
 
 def _out_of_reach(case: Case) -> Case:

@@ -94,7 +94,7 @@ class Measurement {
       }
       this.#done += chunk.checks.length;
     }
-    return { stopped, ...(await this.#outputs(set, key, values)) };
+    return { stopped, ...(await shippedOutputs(this.#site, this.#store, key, values, set.units)) };
   }
 
   // Between float16 nodes the CPU carries float32, so those run again, each from the very tensors that WebGPU will get.
@@ -134,6 +134,7 @@ class Measurement {
       const alone = `${step}/${chunk.checks.indexOf(check)}`;
       const run = await attempt(alone, [check]);
       runs.push(run ?? { log: [], nodes: [{ ...record(check, null), error: this.#journal.errorsOf(alone).at(-1) }] });
+      if (!run) await this.#store.save(`${step}/so-far`, runs); // the browser may now withhold the GPU
     }
     if (witnesses !== this.#witnesses) await this.#store.save("witnesses", this.#witnesses);
     return runs;
@@ -143,10 +144,11 @@ class Measurement {
   #consider(step, check, { score }, fullRecord) {
     if (!(score > (check.watched ? 0 : 1))) return;
     const { witness_bytes: room, witnesses: most } = this.#site;
-    const candidate = { step, node: check.node, kind: check.watched ? `${step} ${check.node}` : check.op, rank: check.watched ? WORST / 4 : score };
+    const { node, op, watched = false } = check;
+    const candidate = { step, node, watched, kind: watched ? `${step} ${node}` : op, rank: watched ? WORST / 4 : score };
     const rival = this.#witnesses.find(({ kind }) => kind === candidate.kind);
     const ahead = this.#witnesses.filter(({ rank }) => rank >= candidate.rank);
-    if (ahead.includes(rival) || (!check.watched && ahead.filter(({ kind }) => !kind.includes(" ")).length >= most)) return;
+    if (ahead.includes(rival) || (!watched && ahead.filter((other) => !other.watched).length >= most)) return;
     // A witness leaves room for the next, unless nothing could be worse.
     let left = room - ahead.reduce((sum, { bytes }) => sum + bytes, 0);
     candidate.record = fullRecord(Math.max(1, left * (score >= WORST / 2 ? 0.9 : 0.5)));
@@ -154,24 +156,24 @@ class Measurement {
     const behind = this.#witnesses.filter((other) => other !== rival && !ahead.includes(other));
     this.#witnesses = [...ahead, ...[candidate, ...behind].filter(({ bytes }) => bytes <= left && ((left -= bytes), true))];
   }
+}
 
-  // The outputs as shipped. One that is too large is cut down to the elements that are furthest from WebAssembly's.
-  async #outputs(set, key, values) {
-    const stored = await this.#store.get(`${key}/shipped`);
-    if (!stored) return { outputs: null };
-    const room = this.#site.output_bytes;
-    let differs = false;
-    const outputs = unpack(await stored.arrayBuffer()).tensors.map((got) => {
-      const wanted = values.get(got.name);
-      if (got.type === "string") return kept(got);
-      const isAlike = wanted && sameForm(got, wanted);
-      const count = got.data.byteLength > room ? Math.floor(room / (4 + got.data.BYTES_PER_ELEMENT)) : 0;
-      const { figures, at } = compareTensors(got, isAlike ? wanted : got, set.units[got.name], count || 1);
-      differs ||= figures.score > 1 || Boolean(wanted && !isAlike);
-      return kept(got, count ? at : null);
-    });
-    return { outputs, differs };
-  }
+// The outputs as shipped. One that is too large is cut down to the elements that are furthest from WebAssembly's.
+async function shippedOutputs(site, store, key, values = new Map(), units = {}) {
+  const stored = await store.get(`${key}/shipped`);
+  if (!stored) return { outputs: null };
+  const room = site.output_bytes;
+  let differs = false;
+  const outputs = unpack(await stored.arrayBuffer()).tensors.map((got) => {
+    const wanted = values.get(got.name);
+    if (got.type === "string") return kept(got);
+    const isAlike = wanted && sameForm(got, wanted);
+    const count = got.data.byteLength > room ? Math.floor(room / (4 + got.data.BYTES_PER_ELEMENT)) : 0;
+    const { figures, at } = compareTensors(got, isAlike ? wanted : got, units[got.name] ?? {}, count || 1);
+    differs ||= figures.score > 1 || Boolean(wanted && !isAlike);
+    return kept(got, count ? at : null);
+  });
+  return { outputs, differs };
 }
 
 // Each node reads WebAssembly's tensors, and writes under an alias that nothing reads. The runtime runs independent

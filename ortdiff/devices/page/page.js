@@ -48,6 +48,10 @@ function warnAbout(device, site) {
   } else if (site.needs_f16 && !device.adapter.features.includes("shader-f16")) {
     notice("This model uses 16-bit numbers (shader-f16), which this browser's graphics chip lacks. The other steps can still be tested.");
   }
+  // A runtime holds a model about three times over while it loads, and the system needs the other half.
+  if (device.adapter && 6 * site.bytes > navigator.deviceMemory * 2 ** 30) {
+    notice("This device may have too little memory for the model. Close other tabs and apps first.");
+  }
 }
 
 async function keepAwake() {

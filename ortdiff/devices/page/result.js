@@ -11,8 +11,8 @@ async function gatherResult(site, device, store, journal, stopped) {
     for (const [place, count] of chunks.entries()) {
       const key = `${number}/${place}`;
       const steps = Array.from({ length: count }, (_, chunk) => `${key}/${chunk}`);
-      const runs = await Promise.all(steps.map(async (step) => (await store.load(step)) ?? []));
-      sets.push({ outputs: null, stopped: null, ...(await store.load(key)), chunks: runs });
+      const runs = await Promise.all(steps.map(async (step) => (await store.load(step)) ?? (await store.load(`${step}/so-far`)) ?? []));
+      sets.push({ stopped: null, ...((await store.load(key)) ?? (await shippedOutputs(site, store, key))), chunks: runs });
     }
     const errors = journal.errorsOf(`${number}/shipped`);
     models.push({ error: errors.length > 1 ? errors.at(-1) : null, sets });
