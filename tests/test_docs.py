@@ -11,7 +11,7 @@ import onnxruntime as ort
 import pytest
 
 from ortdiff import cli
-from tests import kernels
+from tests import kernels, reference
 from tests.adapters import require_f16_runtime
 from tests.manual import PAGES, ROOT, X, steps, write_stand_ins
 from tests.models import normal
@@ -138,6 +138,14 @@ def test_links_resolve(page):
         if not path.exists() or (anchor and anchor not in anchors(path))
     ]
     assert broken == []
+
+
+def test_the_list_of_options_is_current():
+    assert reference.PAGE.read_text("utf-8") == reference.page(), "run: python -m tests.reference"
+
+
+def test_the_manual_stays_short():
+    assert sum(len((ROOT / page).read_text("utf-8").split()) for page in PAGES) < 20_000
 
 
 def test_the_readme_leads_to_every_page():

@@ -1,9 +1,9 @@
 """The terms of a report, explained for the place where they appear."""
 
 VERDICTS = {  # the gravest first
-    "fault": "The target computes this node wrongly from its own inputs: rounding cannot explain the result.",
+    "fault": "From its own inputs, this node gives a result that rounding cannot explain.",
     "boundary": "A value that belongs exactly on a step, as 300 does for Floor, came out a hair off and crossed it.",
-    "precision": "The kernel is right, but float16 is too small or too coarse for these values.",
+    "precision": "The kernel is right, but float16 or a quantised type is too small or too coarse for these values.",
     "output": "An output of the model is further from the CPU's than the tolerance allows.",
     "unchecked": "The node ran on the CPU, so nothing is known about its kernel on the target.",
     "drift": "Tensors inside the model are beyond tolerance, wherever their error was made.",

@@ -5,6 +5,7 @@ import jinja2
 from ortdiff.report import fix, generation, glossary, matrix, page_data, reasons, snippets, summary
 from ortdiff.report.bisection import Bisection
 from ortdiff.report.data import Report
+from ortdiff.report.headline import headline_of
 from ortdiff.report.matrix import Matrix
 from ortdiff.report.sentences.values import measured
 from ortdiff.text import counted, figure, percent, plain, prose, shape_text
@@ -26,6 +27,7 @@ def render(report: Report | Matrix) -> str:
     environment.tests["bisected"] = lambda runs: isinstance(runs, Bisection)
     environment.globals.update(
         summary=summary,
+        headline_of=headline_of,
         reasons=reasons,
         fix=fix,
         generation=generation,

@@ -8,6 +8,7 @@ from xml.etree import ElementTree as xml
 
 from ortdiff.report import generation, reasons, summary
 from ortdiff.report.data import Report
+from ortdiff.report.headline import headline_of, repair_lines
 from ortdiff.report.matrix import Matrix, NotCompared
 from ortdiff.text import plain, prose
 
@@ -55,7 +56,7 @@ def _suite(report: Report | NotCompared, name: str) -> xml.Element:
     if any(node.ran_on == "target" and node.verdict in ("ok", "inherited") for node in report.nodes):
         case("the nodes without a finding")
 
-    overview = [f"{summary.verdict_word(report)}: {summary.verdict_text(report)}", summary.simulation_notice(report)]
+    overview = [plain(": ".join(headline_of(report))), summary.simulation_notice(report), *repair_lines(report)]
     overview += [*summary.setup_parts(report), *generated, *summary.notes(report)]
     overview += [
         f"{plain(out.name)}: {summary.measures_text(out)}" for out in report.outputs if not out.within_tolerance

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from ortdiff.report import generation, reasons, summary
 from ortdiff.report.data import FindingReport, Report
+from ortdiff.report.headline import headline_of, repair_lines
 from ortdiff.report.matrix import TITLES, Matrix, Row
 from ortdiff.results import OutputReport, TensorReport
 from ortdiff.text import counted, plain, shape_text
@@ -22,15 +23,18 @@ def render(report: Report | Matrix) -> str:
     if isinstance(report, Matrix):
         return _matrix(report)
     model, runtimes, placement = summary.setup_parts(report)
+    word, answer = headline_of(report)
     blocks = [
-        f"## ortdiff: {summary.verdict_word(report)}",
-        f"**{re.sub(r'([][`*_<>@&])', _escaped, summary.verdict_text(report))}**",
-        f"{_code(model)} · {placement} · {_code(runtimes)}",
+        f"## ortdiff: {word}",
+        f"**{re.sub(r'([][`*_<>@&])', _escaped, plain(answer))}**",
+        f"{_code(model)} · {_code(placement, MAX_LINE)} · {_code(runtimes)}",
     ]
     if cure := reasons.cure(report):
         blocks.insert(2, _code(cure, MAX_LINE * 2))
     if notice := summary.simulation_notice(report):
         blocks.append(f"> {notice}")
+    if repaired := repair_lines(report):
+        blocks.append(_block(repaired))
 
     findings = summary.ordered_findings(report)
     blocks += [_finding(finding, report) for finding in findings[:MAX_FINDINGS]]

@@ -11,6 +11,7 @@ from ortdiff.findings import KINDS, OF_THE_FILE, VERDICTS, Placement
 from ortdiff.report import reasons
 from ortdiff.report.advice import HARMLESS
 from ortdiff.report.data import FindingReport, Report
+from ortdiff.report.sentences.hunts import coverage, effort
 from ortdiff.report.sentences.outputs import user_measures
 from ortdiff.report.sentences.values import noise_alone
 from ortdiff.report.verdict import UNSTABLE
@@ -31,14 +32,20 @@ def setup_parts(report: Report) -> list[str]:
     model = PurePath(report.model).name
     if report.against:
         model += f" against {PurePath(report.against).name}"
-    placements = Counter(node.ran_on for node in report.nodes)
+    extent = effort(report.hunt) if report.hunt else _placement(report.nodes)
+    return [plain(model), plain(f"CPU ({report.reference}) against {_targets(report)}"), plain(extent)]
+
+
+def _placement(nodes: Sequence[NodeReport]) -> str:
+    placements = Counter(node.ran_on for node in nodes)
     words = PLACES | {"host": "for shapes and constants"}
     placed = ", ".join(f"{placements[key]:,} {words[key]}" for key in PLACES if key in placements)
-    return [
-        plain(model),
-        plain(f"CPU ({report.reference}) against {_targets(report)}"),
-        counted(len(report.nodes), "node") + (f": {placed}" if set(placements) - {"target"} else ", all on the target"),
-    ]
+    return counted(len(nodes), "node") + (f": {placed}" if set(placements) - {"target"} else ", all on the target")
+
+
+def is_one_graph(report: Report) -> bool:
+    """The nodes of a hunt without a model are each of a graph of their own."""
+    return not (report.hunt and report.hunt.of == "graphs")
 
 
 def _targets(report: Report) -> str:
@@ -59,7 +66,7 @@ def simulation_notice(report: Report) -> str | None:
 
 def notes(report: Report, label: Callable[[str], str] = plain) -> list[str]:
     """The report's notes, and what a reader must know to interpret it."""
-    lines = []
+    lines = list(map(plain, coverage(report.hunt))) if report.hunt else []
     if healed := [label(node.name) for node in report.nodes if node.healed]:
         places = healed[0] + f" and {counted(len(healed) - 1, 'more node')}" * (len(healed) > 1)
         lines.append(f"After {places}, the target was given the CPU's values, to judge later nodes alone.")
@@ -228,4 +235,5 @@ def notable_nodes(report: Report) -> list[NodeReport]:
     def key(node: NodeReport) -> tuple[int, float, float]:
         return rank.get(node.verdict, 2), SORT_KEYS["local"](node), -severity(worst_output(node))
 
-    return sorted((node for node in report.nodes if node.verdict in rank or severity(worst_output(node))), key=key)
+    nodes = report.nodes if is_one_graph(report) else []
+    return sorted((node for node in nodes if node.verdict in rank or severity(worst_output(node))), key=key)

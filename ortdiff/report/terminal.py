@@ -74,7 +74,7 @@ class _Screen:
             self._generation() + self._outputs() + self._budget() + self._depth(),
             self._notes(),
         )
-        if self._report.hunt and self._report.hunt.of == "graphs":  # no one model, and every finding counts
+        if not summary.is_one_graph(self._report):  # every finding counts
             findings = [line for each in summary.ordered_findings(self._report) for line in self._finding(each)]
             return [head, findings, table or [], notes]
         command = [[Segment(plain(self._report.command), BOLD + GREEN)]] if self._report.command else []

@@ -8,8 +8,10 @@ import pytest
 from ortdiff.evidence import NotChecked, Spoiled, Unstable
 from ortdiff.findings import Finding
 from ortdiff.gate.decision import Decision
+from ortdiff.hunts import Hunt
 from ortdiff.report import junit, lines, markdown, reasons, terminal
 from ortdiff.report.data import FindingReport
+from ortdiff.report.fix import ChangeReport, FixReport, Repair, Side
 from ortdiff.results import BudgetEntry, Measures, OutputReport, PartReport, TargetReport, UserMeasureReport
 from tests.reports import finding, report, row
 
@@ -51,7 +53,20 @@ def detector():
     return report([row("n")], outputs=[replace(output, parts=parts, ties=2, user_measures=own)])
 
 
+def hunted():
+    hunt = Hunt("graphs", 5120, {"Conv": 410}, 60.0, 7, on_cpu={"Pad": 3})
+    return report([row("Conv#a0", verdict="fault", atol=0.5)], [finding("fault", "Conv#a0", fails=True)], hunt=hunt)
+
+
+def repaired():
+    change = ChangeReport("float32", ["n"], "computes in float32", None, None)
+    sides = (Side(1000, None, [OutputReport("y", [1], "", atol, error=atol)]) for atol in (9.0, 0.0))
+    return FixReport.of(report([row("n")]), Repair("a.onnx", "b.onnx", [change], *sides, stopped="time"))
+
+
 REASONS = {
+    hunted: ["tried 5,120 graphs in 60 s", "Conv ×410", "Never ran on the target: Pad"],
+    repaired: ["FIXED", "stopped at its time limit", "computes in float32", "y: off by up to 9", "1,000 bytes"],
     unstable: ["rounding noise alone changes it altogether", "passes: the model is unstable"],
     unstable_with_a_flip: [
         "1 boundary error; the model is so unstable",
@@ -132,3 +147,10 @@ def test_the_page_has_an_output_s_parts_ties_and_own_measures(opened):
     assert page.texts(".measure")[:3] == ["mask_iou, at worst 0.91 mean 0.97", "error 80%", "on any CPU 60%"]
     assert page.texts(".parts dd") == ["values: error 1%, cosine 0.9999", "scores: error 80%, cosine 0.5"]
     assert page.texts(".reason") == ["near-ties changed 2 decisions, which the figures follow"]
+
+
+def test_the_page_of_a_hunt_says_what_was_tried_and_plots_no_graph(opened):
+    page = opened(hunted())
+    assert all(words in page.texts("main")[0] for words in REASONS[hunted]) and page.boxes(".depth") == []
+    page.click(".finding .chip")
+    assert page.texts("#selected h2") == ["Conv#a0"]

@@ -33,6 +33,8 @@ def test_sorting_puts_the_worst_first_and_cuts_no_figure(opened):
     assert not any(page.each(".nodes .number", "e.scrollWidth > e.clientWidth"))
     page.click(".nodes th", 6)
     assert page.texts(NAMES) == worst_first[::-1]
+    page.click(".nodes th", 6)
+    assert page.texts(NAMES) == [*(node.name for node in nodes), "stray"]
     page.click(".nodes th", 5)
     assert page.texts(NAMES)[0] == "stray"
 
@@ -149,7 +151,7 @@ def test_the_heat_map_has_ticks_where_its_cells_are(opened):
     for axis, label, edge in (("down", "120", "top"), ("across", "330", "left")):
         tick = page.boxes(f".{axis} span")[page.texts(f".{axis} span").index(label)]
         assert abs(tick[edge] - cell[edge]) < 1
-    assert page.texts(".scale") == ["an error of 2.0e-3 or less 2"]
+    assert page.texts(".scale") == ["a difference of 2.0e-3 or less 2"]
 
 
 def test_fifty_thousand_nodes_make_few_elements(opened):

@@ -22,7 +22,7 @@ function ticks(className, side, { starts }) {
 }
 
 function heatMapOf({ rows, down, across, scale }) {
-  const keys = scale ? [`an error of ${scale[0]} or less`, cellGrid("ramp", ["123456789"]), scale[1]] : [];
+  const keys = scale ? [`a difference of ${scale[0]} or less`, cellGrid("ramp", ["123456789"]), scale[1]] : [];
   if (rows.some((row) => row.includes("!"))) keys.push(element("span", {}, cellGrid("ramp one", ["!"]), " NaN or infinite"));
   return block(
     "Where the errors lie",

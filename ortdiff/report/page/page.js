@@ -20,9 +20,9 @@ function start(article) {
   for (const button of article.querySelectorAll(".code .copy")) copyOnClick(button, () => button.previousSibling.textContent);
   const [depth, steps] = [".depth", ".steps"].map((selector) => article.querySelector(selector));
   new ResizeObserver(() => {
-    drawDepth(depth, graph);
+    if (depth) drawDepth(depth, graph);
     if (steps) drawSteps(steps, graph.steps);
-  }).observe(depth);
+  }).observe(depth ?? article);
   return { graph, table: new NodeTable(article, graph, tables[articles.indexOf(article)], remember) };
 }
 

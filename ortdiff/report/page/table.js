@@ -36,7 +36,7 @@ class NodeTable {
     this.body.onkeydown = (event) => this.#move(event);
     this.body.addEventListener("focusin", () => this.#draw());
     for (const [selector, property] of CONTROLS) if (kept) this.find(selector)[property] = kept[selector];
-    this.#sort(this.columns[kept?.column ?? 0], kept?.direction);
+    this.#sort(this.columns[kept?.column ?? 0], kept?.direction ?? 1);
     this.onchange = onchange;
     new ResizeObserver(() => this.#draw()).observe(this.viewport);
   }
@@ -72,7 +72,7 @@ class NodeTable {
     ];
     for (const column of this.columns) {
       const properties = { className: column.className, title: GLOSSARY.columns[column.title] ?? "" };
-      column.header = element("th", { ...properties, onclick: () => this.#sort(column) }, element("button", {}, column.title));
+      column.header = element("th", { ...properties, onclick: () => this.#turn(column) }, element("button", {}, column.title));
       this.find(".nodes thead tr").append(column.header);
     }
   }
@@ -87,7 +87,15 @@ class NodeTable {
     return counts;
   }
 
-  #sort(column, direction = column === this.column ? -this.direction : column.isFigure ? -1 : 1) {
+  // The worst first, then the reverse, and then the graph's order again, whose own column may be hidden.
+  #turn(column) {
+    const first = column.isFigure ? -1 : 1;
+    if (column !== this.column) this.#sort(column, first);
+    else if (this.direction === first) this.#sort(column, -first);
+    else this.#sort(this.columns[0], 1);
+  }
+
+  #sort(column, direction) {
     this.direction = direction;
     this.column = column;
     for (const other of this.columns) {
