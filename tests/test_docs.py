@@ -1,5 +1,6 @@
 """Each page's commands and snippets run, in its order and in a folder of its own, and its links lead somewhere."""
 
+import dataclasses
 import json
 import re
 import shlex
@@ -11,6 +12,10 @@ import onnxruntime as ort
 import pytest
 
 from ortdiff import cli
+from ortdiff.hunts import Hunt
+from ortdiff.report.data import FindingReport
+from ortdiff.report.fix import ChangeReport, FixReport, Repair, Side
+from ortdiff.results import Generation, NodeReport, OutputReport
 from tests import kernels, reference
 from tests.adapters import require_f16_runtime
 from tests.manual import PAGES, ROOT, X, steps, write_stand_ins
@@ -18,14 +23,11 @@ from tests.models import normal
 from tests.runtimes import FIXED_JSEP, OLD_JSEP, RECENT_WEB, require
 
 NOT_RUN = {
-    r"pip install|^sudo apt|micromamba create|^npm install": "it installs packages",
-    r"^export WINE|\bwine |--platform win-64": "it needs Wine",
+    r"pip install|^sudo apt|micromamba create": "it installs packages",
     r"^scripts/check": "it runs this suite",
-    r"^export WINE|\bwine ": "it needs Wine and a Python for Windows",
     r"^python benchmarks/": "it downloads large models and takes minutes",
     r"--serve ": "it waits for a person's browser or phone",
     r"http\.server": "it serves until it is stopped",
-    r"^ortdiff .*(MODEL|\[--)": "it is a synopsis",
 }
 # The suite fetches no other releases, and nothing from the hub.
 STAND_INS = {
@@ -150,3 +152,9 @@ def test_the_manual_stays_short():
 
 def test_the_readme_leads_to_every_page():
     assert {(ROOT / page).resolve() for page in PAGES[1:]} <= {path for path, _ in links("README.md")}
+
+
+def test_the_json_page_names_every_field():
+    reports = (FixReport, FindingReport, NodeReport, OutputReport, Generation, Hunt, Repair, ChangeReport, Side)
+    named = set(re.findall(r"`(\w+)`", (ROOT / "docs/json.md").read_text("utf-8"))) | {"command"}  # not in the JSON
+    assert [field.name for each in reports for field in dataclasses.fields(each) if field.name not in named] == []
