@@ -4,6 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from ortdiff.model.graph import Value
+
 MOST_RUNS = 8
 
 
@@ -16,6 +20,12 @@ class Candidate:
     @property
     def size(self) -> int:
         return sum(map(math.prod, self.shapes))
+
+
+def has_nan(value: Value) -> bool:
+    if isinstance(value, list):
+        return any(map(has_nan, value))
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f" and bool(np.isnan(value).any())
 
 
 def least_telling(runs: Sequence[Candidate]) -> int:

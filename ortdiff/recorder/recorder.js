@@ -8,6 +8,7 @@
   const recorder = (globalThis[KEY] = {});
 
   const FORMAT = 1;
+  const PROXY_WORKER = "ort-wasm-proxy-worker";
   const CHUNK_BYTES = 3 << 20;
   const SHARE_FOR_LOOKING = 0.05; // of the runs' time, that reading outputs back from the GPU to look for a NaN may take
   const COMPANIONS = [
@@ -111,7 +112,7 @@
   const { defineProperty } = Object;
   Object.defineProperty = function (owner, key, descriptor) {
     if (key === "logLevel" && owner?.wasm && owner.versions) latestEnv = owner;
-    if (key === "device" && owner === latestEnv?.webgpu) queueMicrotask(tellOfDevice);
+    if (key === "device" && descriptor?.value?.createShaderModule) tellOfDevice(true);
     return defineProperty(owner, key, descriptor);
   };
 
@@ -140,14 +141,14 @@
     wrap(GPUAdapter.prototype, "requestDevice", async (request, values, { info }) => {
       const device = await request(...values);
       adapter = info?.description || `${info?.vendor ?? ""} ${info?.architecture ?? ""}`.trim() || null;
-      tellOfDevice();
+      tellOfDevice(false);
       return device;
     });
   }
 
   // The TypeScript kernels define their device as a constant, and the C++ provider assigns it.
   const deviceFacts = (env) => ({ adapter, jsep: Object.getOwnPropertyDescriptor(env.webgpu, "device")?.writable === false });
-  const tellOfDevice = () => !isPage && latestEnv && neighbours().postMessage(deviceFacts(latestEnv));
+  const tellOfDevice = (jsep) => globalThis.name === PROXY_WORKER && neighbours().postMessage({ adapter, jsep });
 
   // A model that comes as bytes is known by the size of a file that the application has fetched.
   const fetched = new Map(); // by URL

@@ -26,7 +26,7 @@ from ortdiff.model.graph import Array, Value
 from ortdiff.model.inputs.save import serialized
 from ortdiff.model.mapping import map_file
 from ortdiff.model.skim import OWN_FILE, skimmed
-from ortdiff.recorder.choice import Candidate, least_telling
+from ortdiff.recorder.choice import Candidate, has_nan, least_telling
 from ortdiff.recorder.folder import FORMAT, MANIFEST, MODEL, SET
 from ortdiff.recorder.messages import MALFORMED, Message, read_messages
 from ortdiff.targets.admission import FORCE_CPU
@@ -171,7 +171,7 @@ class Writer:
         if any(run.digest == digest for run in entry.runs):
             return
         facts = {"number": int(message.header["number"]), "files": len(inputs) + len(outputs), "error": error}
-        runs = [*entry.runs, _Run(Candidate(shapes, any(map(_has_nan, outputs.values())), bool(error)), digest, facts)]
+        runs = [*entry.runs, _Run(Candidate(shapes, any(map(has_nan, outputs.values())), bool(error)), digest, facts)]
         dropped = least_telling([run.candidate for run in runs]) if len(runs) > self._most_runs else None
         if dropped == len(entry.runs):
             return
@@ -264,7 +264,3 @@ def _digest(contents: Mapping[str, Array]) -> bytes:
 
 def _items(value: Value) -> list[Any]:
     return value if isinstance(value, list) else [value]
-
-
-def _has_nan(value: Value) -> bool:
-    return any(item.dtype.kind == "f" and bool(np.isnan(item).any()) for item in _items(value))

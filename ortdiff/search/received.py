@@ -3,7 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from ortdiff.evidence import Received
+from ortdiff.judge.wgsl import is_float
 from ortdiff.model.graph import Value
 from ortdiff.model.slicing import ancestors
 from ortdiff.observe.randoms import Randoms
@@ -39,7 +42,8 @@ def judge_received(got: Mapping[str, Value], sets: Sequence[Explained]) -> Recep
         floors = measure_floors(run, whole(expected), plain)
         failing = [name for name in failing if name in names and not (name in floors and floors[name].admits)]
     if not failing:
-        return Reception(len(names))
+        void = [name for name in names if is_float(value := got[name]) and value.size and not np.isfinite(value).any()]
+        return Reception(len(names), Received(tuple(void), is_on_cpu_too=True) if void else None)
     shipped = [each.facts.shipped.outputs for each in sets if each.assessment and each.assessment.failing]
     is_repeated = any(not run.standard.around(outputs).assess(whole(outputs)).failing for outputs in shipped)
     seen, own = assessment.outputs[failing[0]].spoiled, sets[-1].assessment

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,6 +28,9 @@ from ortdiff.targets import DEVICE
 from ortdiff.text import closest, name_matches
 from ortdiff.workflows.project import project_releases
 
+if TYPE_CHECKING:
+    from ortdiff.workflows.compare import Job
+
 DATA_SUFFIXES = {".onnx", ".onnx_data", ".npy", ".npz", ".pb"}
 
 
@@ -46,9 +49,7 @@ def run_and_report(
     """The report ends with `fix_command` if a finding has a rewrite."""
     baselines = read_baselines(options.baseline) if options.baseline else Baselines({})
     models, inputs = prepare([each for each in (source, options.against) if each is not None], options)
-    also, notes = project_targets(options)
-    comparison = compare_loaded(models, inputs, options, progress, also=also)
-    comparison.notes += notes
+    comparison = compare_loaded(models, inputs, options, progress)
     baseline = baselines.for_one_run(next(map(name_of, models[1:]), None), comparison.targets[0].name)
     gated = apply_gate(comparison, options, baseline)
     report = build_report(models, inputs, options, comparison, gated)
@@ -57,15 +58,6 @@ def run_and_report(
         report.notes.insert(0, "The baseline has no run of this model on this target, so it excuses nothing.")
     publish(report, options, has_risen=gated.has_risen, drops_runs=baselines.is_matrix)
     return report
-
-
-def project_targets(options: Options) -> tuple[tuple[str, ...], list[str]]:
-    """The browser releases that a run which names no target checks too, and what its report says of them."""
-    if not options.checks_both:
-        return (), []
-    found = project_releases(Path.cwd())
-    notes = [f"{each.target} is this project's release, by {os.path.relpath(each.origin)}." for each in found]
-    return tuple(each.target for each in found), notes or ["No browser release was checked; --target web checks one."]
 
 
 def suggest_fix(report: Report, inputs: Inputs, options: Options, command: str | None) -> None:
@@ -112,35 +104,40 @@ def name_of(model: Model) -> str:
 
 
 def read_inputs(model: Model, options: Options) -> Inputs:
-    media = Media(text=options.text, image=options.image, audio=options.audio)
+    media = Media(text=options.text, image=options.image, audio=options.audio, text_pair=options.text_pair)
     return load_inputs(model, options.inputs, options.dims, options.seed, media, is_prompt=bool(options.generate))
 
 
 def compare_loaded(
-    models: Sequence[Model],
-    inputs: Inputs,
-    options: Options,
-    progress: Progress | None = None,
-    *,
-    judges_recorded: bool = True,
-    **shared: Any,
+    models: Sequence[Model], inputs: Inputs, options: Options, progress: Progress | None = None, **shared: Any
 ) -> Comparison:
     """`models` are the model, and that of --against if there is one. `shared` are further fields of its `Job`."""
     # Imported here, so that bad input is refused without waiting for the runtimes.
-    from ortdiff.workflows.compare import Job, run_comparison
+    from ortdiff.workflows.compare import Job
+
+    found = project_releases(Path.cwd()) if options.checks_both else []
+    also = tuple(each.target for each in found)
+    with naming_generated(inputs):
+        job = Job(models[0], inputs.sets, options, next(iter(models[1:]), None), progress, also=also, **shared)
+        comparison = _run(job, inputs)
+    notes = [f"{each.target} is this project's release, by {os.path.relpath(each.origin)}." for each in found]
+    comparison.notes += notes or ["No browser release was checked; --target web checks one."] * options.checks_both
+    return comparison
+
+
+def _run(job: "Job", inputs: Inputs) -> Comparison:
+    from ortdiff.workflows.compare import run_comparison
     from ortdiff.workflows.generate import run_generation
     from ortdiff.workflows.received import outputs_beside, run_with_outputs
 
-    with naming_generated(inputs):
-        job = Job(models[0], inputs.sets, options, next(iter(models[1:]), None), progress, **shared)
-        if (options.target or "").startswith(DEVICE):
-            from ortdiff.workflows.probe_device import judge_device
+    if (job.options.target or "").startswith(DEVICE):
+        from ortdiff.workflows.probe_device import judge_device
 
-            return judge_device(job)
-        if options.generate:
-            return run_generation(job, inputs)
-        given = outputs_beside(job.model, inputs, options) if judges_recorded and not job.second else {}
-        return run_with_outputs(job, given) if given else run_comparison(job)
+        return judge_device(job)
+    if job.options.generate:
+        return run_generation(job, inputs)
+    given = {} if job.second else outputs_beside(job.model, inputs, job.options)
+    return run_with_outputs(job, given) if given else run_comparison(job)
 
 
 @contextmanager
@@ -218,9 +215,3 @@ def files_of(model: Model) -> Iterator[Path]:
                 mapped.add(os.fspath(owner.filename))
             owner = owner.base
     yield from map(Path, mapped)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in ("compare", "assert_passes"):
-        raise AttributeError(name)
-    return getattr(importlib.import_module("ortdiff.workflows.check"), name)

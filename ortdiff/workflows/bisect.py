@@ -24,7 +24,8 @@ from ortdiff.search.bisection import Answer, Skipped, narrow, outermost
 from ortdiff.text import prose
 from ortdiff.workflows import api
 from ortdiff.workflows.bisect_ranges import Range, Releases, Sizes
-from ortdiff.workflows.compare import OWN, OpenTargets
+from ortdiff.workflows.compare import OWN, Job, OpenTargets, run_comparison
+from ortdiff.workflows.generate import run_generation
 from ortdiff.workflows.matrix import folder_name, size_of
 from ortdiff.workflows.resolve import resolve_model
 
@@ -157,7 +158,9 @@ class _Search:
             at = str(self._range.candidates[position])
             options = replace(options, repro=options.repro / folder_name(self._range.dimension, at))
         try:
-            comparison = api.compare_loaded(models, setup.inputs, options, judges_recorded=False, targets=setup.targets)
+            with api.naming_generated(setup.inputs):
+                job = Job(models[0], setup.inputs.sets, options, next(iter(models[1:]), None), targets=setup.targets)
+                comparison = run_generation(job, setup.inputs) if options.generate else run_comparison(job)
         except OrtdiffError as error:
             against = next(map(api.name_of, models[1:]), None)
             return NotCompared(api.name_of(models[0]), against, options.target or OWN, str(error))

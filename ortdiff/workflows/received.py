@@ -1,19 +1,20 @@
 """A comparison that also judges the outputs which lie beside its inputs, in a recording or any test-data folder."""
 
 import filecmp
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from ortdiff.evidence import Received
 from ortdiff.findings import Finding
 from ortdiff.gate.options import Options
 from ortdiff.judge.metrics import identical
 from ortdiff.model.graph import Array, Model, Value
 from ortdiff.model.inputs import Inputs, load_inputs
 from ortdiff.model.inputs.sources import read_outputs
+from ortdiff.observe.cases import Case
 from ortdiff.recorder.folder import MODEL, Recorded, read_recording
 from ortdiff.results import Comparison
 from ortdiff.search.received import Reception, judge_received
@@ -75,17 +76,24 @@ def run_with_outputs(job: Job, given: Mapping[int, Given]) -> Comparison:
             place: judge_received(each.outputs, [part.sets[place] for part in parts if part.sets])
             for place, each in given.items()
         }
-    comparison = concluded(job, parts)
-    new = [(at, seen.wrong) for at, seen in receptions.items() if not (seen.is_repeated or given[at].is_history)]
-    sized = [
-        (math.inf if wrong.nonfinite or wrong.form else wrong.share or 0.0, at, wrong) for at, wrong in new if wrong
-    ]
-    if sized:
-        size, place, wrong = max(sized, key=lambda each: each[0])
-        tensor, size = wrong.outputs[0], min(size, LARGEST_SIZE)
-        comparison.findings.append(Finding("output/recorded", (), wrong, tensor=tensor, size=size, input_set=place))
-    comparison.notes.insert(0, _note(list(receptions.values()), is_told=bool(sized)))
+    new = {
+        at: seen.wrong
+        for at, seen in receptions.items()
+        if seen.wrong and not (seen.is_repeated or given[at].is_history)
+    }
+    cases = []
+    if new:
+        place = max(new, key=lambda at: (not new[at].is_on_cpu_too, _size(new[at])))
+        wrong = new[place]
+        finding = Finding("output/recorded", (), wrong, tensor=wrong.outputs[0], size=_size(wrong), input_set=place)
+        cases.append(Case(finding, (), ()))
+    comparison = concluded(job, [replace(parts[0], cases=[*parts[0].cases, *cases]), *parts[1:]])
+    comparison.notes.insert(0, _note(list(receptions.values()), is_told=bool(new)))
     return comparison
+
+
+def _size(wrong: Received) -> float:
+    return LARGEST_SIZE if wrong.nonfinite or wrong.form else min(wrong.share or 0.0, LARGEST_SIZE)
 
 
 def _note(receptions: Sequence[Reception], *, is_told: bool) -> str:

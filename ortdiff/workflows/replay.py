@@ -1,6 +1,7 @@
 """`ortdiff FOLDER`: each model that a folder keeps, on its runtime, with its settings and its runs in order."""
 
 import gc
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,11 +12,12 @@ from ortdiff.gate.baseline import Baseline, read_baselines
 from ortdiff.gate.decide import apply_gate
 from ortdiff.gate.options import Options
 from ortdiff.model.graph import Model
-from ortdiff.model.inputs import Inputs
+from ortdiff.model.inputs import Inputs, load_inputs
 from ortdiff.model.inputs.save import save_inputs
 from ortdiff.model.inputs.sources import read_json
 from ortdiff.model.load import load_model
 from ortdiff.model.stored import Stored
+from ortdiff.recorder.choice import has_nan
 from ortdiff.recorder.folder import Recorded, RecordedRun
 from ortdiff.report.data import Report
 from ortdiff.report.matrix import Matrix, NotCompared
@@ -56,13 +58,18 @@ class _Member:
         return member
 
     def read(self, runs: Sequence[RecordedRun]) -> None:
-        options = replace(self.cells[0], inputs=[run.folder for run in runs], text=(), image=(), audio=())
-        self.runs, self.inputs = runs, api.read_inputs(self.model, options)
+        options = self.cells[0]
+        self.runs, self.inputs = runs, load_inputs(self.model, [run.folder for run in runs], options.dims, options.seed)
         if runs and self.inputs.generated:
             raise OrtdiffError(f"a recorded run of {self.stored.name} lacks an input that the model needs")
         self.inputs.labels = [f"run {run.number}" for run in runs] or self.inputs.labels
         if len(set(self.inputs.labels)) < len(runs):  # of several sessions
             self.inputs.labels = [run.folder.name for run in runs]
+        sets = zip(self.inputs.labels, self.inputs.sets, strict=True)
+        fed = (
+            f"In {label} the application fed NaN in {k}." for label, feeds in sets for k in feeds if has_nan(feeds[k])
+        )
+        self.inputs.notes += itertools.islice(fed, 1)
 
     def drop_failed(self, runs: Sequence[RecordedRun]) -> bool:
         """What the runtime refused in the application may not suit the model at all, and must not hide the rest."""
@@ -73,15 +80,14 @@ class _Member:
         return is_dropping
 
     def compare(self, cell: Options, progress: Progress | None, targets: OpenTargets) -> Comparison:
-        also, notes = api.project_targets(cell)
         try:
-            comparison = api.compare_loaded([self.model], self.inputs, cell, progress, targets=targets, also=also)
+            comparison = api.compare_loaded([self.model], self.inputs, cell, progress, targets=targets)
         except OrtdiffError:
             if not self.drop_failed(self.runs):
                 raise
             return self.compare(cell, progress, targets)
         comparison.findings += self.findings
-        comparison.notes += [*self.stored.notes, *notes]
+        comparison.notes += self.stored.notes
         if isinstance(stored := self.stored, Recorded):
             comparison.notes.append(f"The application ran on {stored.runtime}.")
             error = stored.error or next((run.error for run in stored.runs if run.error), None)

@@ -24,7 +24,7 @@ Source = TypeVar("Source", bound=ModelSource)
 # Each gives the models that a path stands for, and none if it is not its kind of path.
 READERS: tuple[Callable[[Path], list[Stored]], ...] = (read_site, read_recording)
 
-INPUT_OPTIONS = ("inputs", "text", "image", "audio")
+INPUT_OPTIONS = ("inputs", "text", "text_pair", "image", "audio")
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def _filled(given: Mapping[str, Any], stored: Stored) -> dict[str, Any]:
     inputs = {key: given[key] for key in INPUT_OPTIONS if given.get(key) is not None} or {"inputs": stored.inputs}
     if all(given.get(key) is None for key in ("target", "kernels", "arithmetic")):  # the last two mean our kernels
         filled["target"] = stored.target
-    return filled | {"inputs": [], "text": (), "image": (), "audio": ()} | inputs
+    return filled | dict.fromkeys(INPUT_OPTIONS, ()) | inputs
 
 
 def _under(options: Options, stored: Stored, given: Mapping[str, Any]) -> Options:

@@ -42,7 +42,8 @@ const s=await ort.InferenceSession.create(origin+"/counter.onnx",{executionProvi
 preferredOutputLocation:{next:"gpu-buffer"},externalData:[{path:"./counter.data",data:origin+"/counter.data"}]}),
 d=await ort.env.webgpu.device,b=d.createBuffer({size:32,usage:GPUBufferUsage.STORAGE|GPUBufferUsage.COPY_DST}),r=[];
 d.queue.writeBuffer(b,0,new Float32Array(8).fill(3));let t=ort.Tensor.fromGpuBuffer(b,{dataType:"float32",dims:[8]});
-for(let i=0;i<12;i++){const x=new ort.Tensor(new Float32Array(8).fill(i).fill(i==10?NaN:i,6)),o=await s.run({x,state:t});
+for(let i=0;i<12;i++){const x=new ort.Tensor(new Float32Array(8).fill(i).fill(i==10?NaN:i,6)),
+o=await s.run({x,state:t});
 i&&t.dispose();t=o.next;r.push([...o.y.data].join(),t.location)}postMessage(r)})().catch(e=>postMessage(""+e))"""
 
 GENERATE = """

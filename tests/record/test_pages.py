@@ -40,7 +40,8 @@ const { data } = canvas.getImageData(0, 0, 16, 16);
 const pixels = Float32Array.from({ length: 768 }, (_, at) => data[(at % 256) * 4 + 2 - (at >> 8)] / 255);
 const executionProviders = [{ name: "webgpu", preferredLayout: "NCHW", noSuchOption: 1 }];
 const session = await ort.InferenceSession.create("picture.onnx", { executionProviders });
-for (const values of [new Float32Array(768), pixels]) await session.run({ pixel_values: new ort.Tensor(values, [1, 3, 16, 16]) });
+for (const values of [new Float32Array(768), pixels])
+  await session.run({ pixel_values: new ort.Tensor(values, [1, 3, 16, 16]) });
 close();"""
 
 
@@ -99,7 +100,8 @@ def test_transformers_js_generating_text(site, version, target):
 
 
 def test_two_commands_name_a_conv_that_the_release_gets_wrong(site, run):
-    nodes = [node("Neg", "x", "a"), node("Conv", "a w", "b", "strided", auto_pad="SAME_UPPER", strides=[2, 2])]
+    window = {"kernel_shape": [3, 3], "dilations": [1, 1], "strides": [2, 2], "auto_pad": "SAME_UPPER"}
+    nodes = [node("Neg", "x", "a"), node("Conv", "a w", "b", "strided", **window)]
     proto = model([*nodes, node("Tanh", "b", "y")], {"x": normal(1, 4, 8, 8)}, constants={"w": normal(4, 4, 3, 3) / 6})
     body = f"""ort.env.wasm.proxy = true;
 const bytes = Uint8Array.from(atob("{base64.b64encode(proto.SerializeToString()).decode()}"), (c) => c.charCodeAt(0));
@@ -126,25 +128,30 @@ def test_a_page_that_feeds_channels_in_the_wrong_order(site, run):
     assert json.loads(Path("rec/recording.json").read_text())["models"][0]["provider_options"] == {
         "preferredLayout": "NCHW"
     }
-    result = run("rec --image photo.png --target wgpu")
-    assert result.status == 1
-    assert re.search("run 2.*channel order is wrong: red and blue are swapped", " ".join(result.out.split()))
-    assert "scale" not in result.out
+    for _ in ("with its preprocessor", "without"):
+        result = run("rec --image photo.png --target wgpu")
+        assert result.status == 1
+        assert re.search("run 2.*channel order is wrong: red and blue are swapped", " ".join(result.out.split()))
+        assert "scale" not in result.out
+        Path("rec/picture/preprocessor_config.json").unlink(missing_ok=True)
 
 
 def test_the_recorder_as_an_import_offers_a_file(site, run):
     assert run("record --script site/recorder.js").status == 0
     body = f"""await ({ASK_WORKER})("worker.js");
-while (!document.querySelector("a[download]") || (await size()) < 4000) await new Promise((done) => setTimeout(done, 50));
-async function size() {{ return (await saved()).length; }}
-async function saved() {{ return [...new Uint8Array(await (await fetch(document.querySelector("a[download]").href)).arrayBuffer())]; }}
-await finish(await saved());"""
+let saved = "";
+while (!saved.includes('"number":11')) {{  // the last run that is kept, on its way from the worker
+  await new Promise((done) => setTimeout(done, 50));
+  const response = await fetch(document.querySelector("a[download]")?.href).catch(() => new Response());
+  saved = String.fromCharCode(...new Uint8Array(await response.arrayBuffer()));
+}}
+await finish(saved);"""
     release = write_page(site, RECENT_WEB, body, head='<script type="module">import "/recorder.js";</script>')
     applications.write_counter(site)
     (site / "worker.js").write_text(f'importScripts("recorder.js", "ort/{release.bundle}"){STATE_ON_GPU}')
     with server(site) as (url, results):
-        Path("recording.ortdiff").write_bytes(bytes(without_recorder(url, results)))
-    assert ortdiff.record("recording.ortdiff", "rec").runs["counter"] > 1
+        Path("recording.ortdiff").write_bytes(without_recorder(url, results).encode("latin-1"))
+    assert ortdiff.record("recording.ortdiff", "rec").runs == {"counter": 8}
     assert ortdiff.compare("rec", target="wgpu").passed
 
 

@@ -114,6 +114,14 @@ session.run(None, {"x": ones(2, 2)})""")
     assert not report.passed
 
 
+def test_a_run_that_is_nan_on_the_cpu_too_is_not_the_runtimes_fault():
+    record('for x in (1, np.nan): ort.InferenceSession("root.onnx").run(None, {"x": ones(2) * x})')
+    report = ortdiff.compare("rec", target="wgpu")
+    [finding] = [finding for finding in report.findings if finding.fails]
+    assert (finding.input_set, "and so is the CPU's" in finding.message) == (1, True)
+    assert "the application fed NaN in x." in " ".join(report.notes)
+
+
 def test_a_crash_keeps_what_was_recorded():
     recording = record('ort.InferenceSession("root.onnx").run(None, {"x": ones(2)})\nos._exit(3)')
     assert (recording.runs, recording.notes) == ({"root": 1}, ["The program ended with status 3."])

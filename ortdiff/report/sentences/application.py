@@ -11,6 +11,9 @@ _FLIPS = {"vertical": "upside down", "horizontal": "mirrored"}
 def received(seen: Received) -> str:
     if seen.error:
         return f"ONNX Runtime stopped the application with an error: {seen.error}"
+    if seen.is_on_cpu_too:
+        text = f"the recorded {seen.outputs[0]} is NaN or infinite everywhere, and so is the CPU's"
+        return f"{text}\nthe inputs of this run or the model cause that, and not the runtime"
     if seen.nonfinite:
         text = f"has {seen.nonfinite:,} NaN or infinite values that differ from the CPU's"
     elif seen.form:
@@ -24,11 +27,11 @@ def received(seen: Received) -> str:
 
 
 def wrong_input(seen: WrongInput) -> str:
-    text = f"the application did not feed {seen.name} as {seen.source} gives it: "
+    text = f"the application did not feed {seen.name} as {seen.source} gives it"
     if seen.form:
-        text += f"its {seen.form.what} is {seen.form.got}, and should be {seen.form.expected}"
+        text += f": its {seen.form.what} is {seen.form.got}, and should be {seen.form.expected}"
     elif seen.where:
-        text += f"it differs in {how_many(seen.where)}, where it is {seen.got} and should be {seen.expected}"
+        text += f": it differs in {how_many(seen.where)}, where it is {seen.got} and should be {seen.expected}"
     unexplained = "nothing simple explains it; make sure that the run with this input is among those that were kept"
     return f"{text}\n{', and '.join(slips(seen.slip)) if seen.slip else unexplained}"
 
