@@ -11,6 +11,7 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.model.load import load_model
 from ortdiff.observe.ledger import Requests
 from ortdiff.observe.lockstep import walk
+from ortdiff.observe.slices import Slicer
 from ortdiff.targets.base import Outcome, TargetSettings
 from ortdiff.targets.cpu import CpuTarget
 from tests.models import model, node, normal
@@ -70,3 +71,22 @@ def test_a_node_that_always_runs_out_of_memory_alone_is_blamed():
 def test_a_target_that_fails_whatever_the_node_compares_nothing(error):
     with pytest.raises(OrtdiffError, match="does not work on this machine"):
         walked(lambda *_: error)
+
+
+def test_a_slice_ends_at_its_culprit_and_the_target_is_restarted_after_each_failure():
+    class StaysBroken(Failing):
+        error = None
+
+        def run(self, piece, feeds):
+            outcome = Outcome(error=self.error) if self.error else super().run(piece, feeds)
+            self.error = outcome.error
+            return outcome
+
+        def reset(self):
+            self.error = None
+
+    done = Slicer(CHAIN, StaysBroken(lambda number, names: "t6" in names and "it gave up")).run(
+        CHAIN.graph.nodes, FEEDS
+    )
+    assert (done.culprit.name, len(done.nodes), done.outcome.error) == ("t6", 6, "it gave up")
+    assert list(done.outcome.tensors) == ["t1", "t2", "t3", "t4", "t5"]
