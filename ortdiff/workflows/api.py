@@ -17,6 +17,7 @@ from ortdiff.gate.options import Options
 from ortdiff.model import hub
 from ortdiff.model.graph import Model
 from ortdiff.model.inputs import Inputs, Media, load_inputs
+from ortdiff.model.inputs.declared import declared_inputs
 from ortdiff.model.inputs.save import save_inputs
 from ortdiff.model.load import ModelSource, load_model
 from ortdiff.repair.changes import REPAIRED
@@ -54,6 +55,9 @@ def run_and_report(
     gated = apply_gate(comparison, options, baseline)
     report = build_report(models, inputs, options, comparison, gated)
     suggest_fix(report, inputs, options, fix_command)
+    shapes = (each.shape or () for each in declared_inputs(models[0]).values())
+    if report.passed and not options.against and any(isinstance(size, str) for shape in shapes for size in shape):
+        report.notes.append("The model has free dimensions; `ortdiff hunt` tries other sizes and values.")
     if baselines.is_matrix and not baseline:
         report.notes.insert(0, "The baseline has no run of this model on this target, so it excuses nothing.")
     publish(report, options, has_risen=gated.has_risen, drops_runs=baselines.is_matrix)
