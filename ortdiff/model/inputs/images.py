@@ -33,7 +33,7 @@ def read_image(path: Path, kind: str, stated: Settings) -> Array:
         image = _resized(image, kind, settings)
     if kind != "Perceiver" and settings.get("do_center_crop"):
         image = _cropped(image, *_width_and_height(settings["crop_size"]))
-    values = np.asarray(image, np.float32)
+    values: Array = np.asarray(image, np.float32)
     if settings["do_rescale"]:
         values = (np.asarray(image) * float(settings["rescale_factor"])).astype(np.float32)
         values -= bool(settings.get("rescale_offset"))
@@ -55,7 +55,7 @@ def _completed(kind: str, stated: Settings) -> Settings:
     steps = {key for key, value in stated.items() if value and (key.startswith("do_") or key == "pad_size")}
     if unknown := steps - defaults.keys() - _IDLE_STEPS:
         raise OrtdiffError(f"--image does not know the step {min(unknown)} of {kind}'s preprocessor; {OWN_OUTPUT}")
-    settings = {key: stated.get(key, default) for key, default in defaults.items()}
+    settings: Settings = {key: stated.get(key, default) for key, default in defaults.items()}
     size = settings["size"]
     if not isinstance(size, dict) and "shortest_edge" in defaults["size"]:
         settings["size"] = {"shortest_edge": size, "longest_edge": settings.get("max_size")}
