@@ -16,7 +16,7 @@ from ortdiff.hunt.families import RECIPES
 from ortdiff.hunt.graph import GraphBuilder
 from ortdiff.hunts import NEAR_COPY, Chosen
 from ortdiff.model.graph import Array, Model, Node
-from ortdiff.text import closest, shape_text
+from ortdiff.text import closest, listed, shape_text
 
 OLDEST_OPSET, USUAL_OPSET = 7, 17  # ONNX Runtime has no older one, and every release has this
 _NEAR_COPY_ODDS = 0.2
@@ -81,8 +81,8 @@ def subjects(names: Sequence[str], scope: Scope | None = None) -> list[tuple[Rec
     every = [(recipe, op) for recipe in RECIPES.values() for op in recipe.ops]
     for name in names:
         if not any(_is_named(name, *each) for each in every):
-            is_real = any(schema.name.lower() == name.lower() for schema in onnx.defs.get_all_schemas())
-            hint = ", which no WebGPU provider has a kernel for" if is_real else closest(name, {op for _, op in every})
+            known = sorted({op for _, op in every})
+            hint = closest(name, known) or f"; it has {listed(known, len(known))}"
             raise OrtdiffError(f"--op: the hunt has no graphs for {name!r}{hint}")
     chosen = [each for each in every if not names or any(_is_named(name, *each) for name in names)]
     return [(recipe, op) for recipe, op in chosen if not scope or _opsets(op, recipe.domain, scope.highest_opset)]

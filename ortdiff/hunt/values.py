@@ -10,6 +10,7 @@ from ortdiff.model.graph import Array
 Domain: TypeAlias = Callable[[Array], Array]  # moves any numbers to where an op is defined
 
 STYLES = ("normal", "large", "small", "far from zero", "negative", "small whole numbers", "counting", "half zero")
+TAME = ("normal", "small", "negative", "half zero")  # for an op that would blow up the rounding of larger values
 WHOLE_STYLES = ("normal", "large", "half zero")
 
 

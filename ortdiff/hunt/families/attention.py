@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ortdiff.hunt import values
 from ortdiff.hunt.draw import MICROSOFT, Draw, Inputs, Operand, recipe
 from ortdiff.model.graph import Array
 
@@ -10,7 +11,7 @@ _HEAD_SIZES = (8, 4, 16, 32, 64, 80, 128)
 
 def _sizes(d: Draw) -> tuple[int, int, int]:
     """The batch, the heads and the new tokens."""
-    d.styles = ("normal", "small", "negative", "half zero")  # larger scores leave only the choice of their largest
+    d.styles = values.TAME
     return d.size("batch", 2, high=3), d.size("heads", 2, high=6), d.size("sequence", high=260)
 
 
@@ -86,7 +87,7 @@ def projecting(d: Draw) -> Inputs:
     ]
 
 
-@recipe("GroupQueryAttention", weight=4, domain=MICROSOFT)
+@recipe("GroupQueryAttention", weight=3, domain=MICROSOFT)
 def grouped(d: Draw) -> Inputs:
     batch, shared, length = _sizes(d)
     heads, width, past = (

@@ -18,7 +18,8 @@ _DOMAINS: dict[str, values.Domain] = {
 
 @recipe(
     "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Neg "
-    "Not Reciprocal Relu Sigmoid Sin Sinh Softplus Sqrt Tan Tanh ThresholdedRelu",
+    "Not Reciprocal Relu Sigmoid Sin Sinh Softplus Sqrt Tan Tanh ThresholdedRelu "
+    "BitwiseNot Celu IsInf IsNaN Mish Round Selu Shrink Sign Softsign",
     weight=8,
 )
 def unary(d: Draw) -> Inputs:
@@ -26,15 +27,21 @@ def unary(d: Draw) -> Inputs:
     for name, attribute in sorted(d.schema.attributes.items()):
         if attribute.type == onnx.defs.OpSchema.AttrType.FLOAT:
             d.attribute(name, (attribute.default_value.f, 0.0, 0.3, 2.0, -0.75, 1e-7), 0.7)
+    d.require(d.op not in ("Celu", "Shrink") or min(d.attributes.values(), default=1) > 0.1)
     d.attribute("approximate", ("none", "tanh"))
     return [d.data("X", d.shape(), _DOMAINS.get(d.op))]
 
 
-@recipe("Add Sub Mul Div Equal Greater GreaterOrEqual Less LessOrEqual And", weight=6)
+@recipe(
+    "Add Sub Mul Div Equal Greater GreaterOrEqual Less LessOrEqual And Or Xor Mod BitwiseAnd BitwiseOr BitwiseXor",
+    weight=6,
+)
 def binary(d: Draw) -> Inputs:
     shape = d.shape(highest=6)
+    if d.op == "Mod" and (d.type().kind == "f" or d.flag("fmod")):
+        d.attributes["fmod"] = 1
     first = d.data("A", d.broadcast("A", shape, 0.35))
-    return [first, d.data("B", d.broadcast("B", shape), values.nonzero if d.op == "Div" else None)]
+    return [first, d.data("B", d.broadcast("B", shape), values.nonzero if d.op in ("Div", "Mod") else None)]
 
 
 @recipe("Pow", weight=2)
@@ -53,7 +60,7 @@ def power(d: Draw) -> Inputs:
     return [base, d.given("Y", np.full([1] * d.amount("rank of Y", (0, 1)), exponent, exponent_type))]
 
 
-@recipe("Max Min", weight=2)
+@recipe("Max Min Sum Mean", weight=2)
 def variadic(d: Draw) -> Inputs:
     shape, count = d.shape(), d.amount("inputs", (2, 1, 3, 4, 9))
     return [d.data(f"X[{n}]", d.broadcast(f"X[{n}]", shape) if d.opset >= 8 else shape) for n in range(count)]
@@ -102,6 +109,14 @@ def fused_activation(d: Draw) -> Inputs:
         d.attribute("alpha", (1.702 if d.op == "QuickGelu" else 1.0, 1.0, 0.5, -2.0))
     has_bias = d.op == "BiasGelu" or (d.op == "FastGelu" and d.flag("bias"))
     return [d.data("X", shape), d.weight("bias", shape[-1:]) if has_bias else None]
+
+
+@recipe("BiasAdd BiasSplitGelu", domain=MICROSOFT)
+def diffusion_bias(d: Draw) -> Inputs:
+    """They are defined only for the widths of Stable Diffusion."""
+    width = d.amount("width", (320, 640, 1280)) * (8 if d.op == "BiasSplitGelu" else 1)
+    shape = [d.size("batch", 1, high=3), d.size("pixels", high=66), width]
+    return [d.data("X", shape), d.weight("bias", [width]), d.data("skip", shape) if d.op == "BiasAdd" else None]
 
 
 @recipe("GatedAdd", domain=MICROSOFT)

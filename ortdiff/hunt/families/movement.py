@@ -111,11 +111,13 @@ def tile(d: Draw) -> Inputs:
     return [d.data("X", shape), d.argument("repeats", repeats)]
 
 
-@recipe("DepthToSpace")
+@recipe("DepthToSpace SpaceToDepth", weight=2)
 def depth_to_space(d: Draw) -> Inputs:
     d.attributes["blocksize"] = block = d.amount("blocksize", (2, 1, 3, 4))
-    d.attribute("mode", ("DCR", "CRD"))
     shape = d.shape(4, 4, may_be_empty=False)
+    if d.op == "SpaceToDepth":
+        return [d.data("X", [*shape[:2], *(block * size for size in shape[2:])])]
+    d.attribute("mode", ("DCR", "CRD"))
     return [d.data("X", [shape[0], shape[1] * block**2, *shape[2:]])]
 
 

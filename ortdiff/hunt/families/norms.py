@@ -41,6 +41,20 @@ def instance_norm(d: Draw) -> Inputs:
     return [d.data("X", shape), d.weight("scale", shape[1:2]), d.weight("bias", shape[1:2])]
 
 
+@recipe("GroupNorm SkipGroupNorm", weight=2, domain=MICROSOFT)
+def group_norm(d: Draw) -> Inputs:
+    d.attributes |= {"groups": d.size("groups", 2, high=33), "activation": d.pick("activation", (0, 1))}
+    _epsilon(d)
+    batch, channels = d.size("batch", 2, high=4), d.attributes["groups"] * d.size("channels a group", 2, high=66)
+    shape = [batch, d.size("height"), d.size("width"), channels]
+    inputs = [d.data("X", shape), d.weight("gamma", [channels]), d.weight("beta", [channels])]
+    if d.op == "GroupNorm":
+        return inputs
+    d.outputs = [True, d.flag("S")]
+    skips = {"whole": shape, "by channel": [batch, 1, 1, channels], "lower rank": [batch, channels]}
+    return [*inputs, d.data("skip", skips[d.pick("shape of skip", list(skips))]), d.optional("bias", [channels])]
+
+
 @recipe("BatchNormalization", weight=2)
 def batch_norm(d: Draw) -> Inputs:
     shape = d.shape(2, 5, 4, may_be_empty=False)

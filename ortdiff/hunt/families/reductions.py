@@ -66,7 +66,7 @@ def running_sum(d: Draw) -> Inputs:
     return [x, d.argument("axis", axis, d.pick("type of axis", ("int64", "int32")))]
 
 
-@recipe("Softmax", weight=2)
+@recipe("Softmax LogSoftmax Hardmax", weight=3)
 def softmax(d: Draw) -> Inputs:
     shape = d.shape(1)
     if len(shape) < 2 or not d.flag("no axis", 0.2):

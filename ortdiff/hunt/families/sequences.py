@@ -6,12 +6,10 @@ from ortdiff.hunt import values
 from ortdiff.hunt.draw import FLOATS, MICROSOFT, Draw, Inputs, recipe
 from ortdiff.model.graph import Array
 
-_TAME = ("normal", "small", "negative", "half zero")  # a recurrence would blow up the rounding of larger values
-
 
 @recipe("LSTM GRU", weight=3)
 def recurrent(d: Draw) -> Inputs:
-    d.styles, is_lstm = _TAME, d.op == "LSTM"
+    d.styles, is_lstm = values.TAME, d.op == "LSTM"
     steps, batch = d.size("steps", high=17), d.size("batch", 2, high=5)
     inner, hidden = d.size("input size", high=66), d.size("hidden_size", 4, high=66)
     ways = 2 if d.attribute("direction", ("forward", "reverse", "bidirectional")) == "bidirectional" else 1
@@ -53,7 +51,7 @@ def causal_conv(d: Draw) -> Inputs:
 
 @recipe("LinearAttention GatedDeltaNet", weight=2, domain=MICROSOFT)
 def linear_attention(d: Draw) -> Inputs:
-    d.styles, is_packed = _TAME, d.op == "GatedDeltaNet"
+    d.styles, is_packed = values.TAME, d.op == "GatedDeltaNet"
     batch, length, heads = d.size("batch", 1, high=3), d.size("sequence", high=66), d.size("heads", 2, high=4)
     keys, width = d.amount("key size", (8, 4, 16, 64, 6)), d.amount("value size", (8, 4, 16, 64, 6))
     rule = d.attribute("update_rule", ("gated_delta", "linear", "gated", "delta"), 0.6)
