@@ -66,8 +66,7 @@ class Campaign:
     def work(self, target: Target) -> None:
         earlier: deque[Drawn] = deque()
         with suppress(TimeIsUp), np.errstate(all="ignore"):
-            while True:
-                self._clock.check()
+            while not (self._clock.is_up and (self.tried or self._clock.is_interrupted)):  # a slow start gets one graph
                 self._tell(self)
                 if suspect := self._next_suspect():
                     self._investigate(*suspect, target)
