@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
 from ortdiff.findings import Remark
 from ortdiff.hunt.clock import Clock, TimeIsUp
 from ortdiff.hunt.defect import Defect
@@ -65,7 +63,7 @@ class Campaign:
 
     def work(self, target: Target) -> None:
         earlier: deque[Drawn] = deque()
-        with suppress(TimeIsUp), np.errstate(all="ignore"):
+        with suppress(TimeIsUp):
             while not (self._clock.is_up and (self.tried or self._clock.is_interrupted)):  # a slow start gets one graph
                 self._tell(self)
                 if suspect := self._next_suspect():

@@ -8,7 +8,7 @@ from ortdiff.findings import Remark
 from ortdiff.hunt.choices import subject
 from ortdiff.hunt.examine import Failure
 from ortdiff.hunt.sketch import Sketch
-from ortdiff.hunts import NEAR_COPY, KeptDefect, Need
+from ortdiff.hunts import NEAR_COPY, Chosen, KeptDefect, Need
 
 Form = tuple[Need, ...]  # one way to show a defect
 
@@ -61,13 +61,18 @@ class Defect:
 
 def _meeting(need: Need, sketch: Sketch) -> set[str]:
     alike = (name for name in sketch.choices if subject(name) == subject(need.name))
-    return {name for name in alike if need.is_size or sketch.choices[name] in need.values}
+    return {name for name in alike if need.is_size or _kind(sketch.choices[name]) in map(_kind, need.values)}
+
+
+def _kind(value: Chosen) -> object:
+    """A word may choose another kernel, and so may a sign. A stride of 2 and one of 3 share theirs."""
+    return value if isinstance(value, str) else value > 0
 
 
 def _traits(form: Form) -> Mapping[str, tuple[object, ...]]:
-    """What a defect needs beyond sizes. Only words tell kernels apart: a stride of 2 or of 3 is one kernel's."""
+    """What a defect needs beyond sizes."""
     return {
-        subject(need.name): tuple(value for value in need.values if isinstance(value, str))
+        subject(need.name): () if need.is_size else tuple(dict.fromkeys(map(_kind, need.values)))
         for need in form
         if need.name.startswith(NEAR_COPY) or not need.is_size
     }

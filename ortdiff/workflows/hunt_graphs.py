@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import onnx
 
 from ortdiff.errors import OrtdiffError
@@ -84,7 +85,7 @@ def _run(
     """Returns the baseline's defects that are gone."""
     gone, others = list[KeptDefect](), []
     try:
-        with clock.ending():
+        with clock.ending(), np.errstate(all="ignore"):
             gone += (each for each in kept if not campaign.recall(each, target))
             others = [in_background(partial(campaign.work, each), is_native=True) for each in helpers]
             campaign.work(target)

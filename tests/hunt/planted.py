@@ -45,7 +45,7 @@ class Planted(CpuTarget):
                 return outcome
             values |= outcome.tensors
             if is_wrong:
-                values[node.writes[0]] = np.asarray(values[node.writes[0]] * -2 + 3)
+                values[node.writes[0]] = np.asarray(3 - values[node.writes[0]])
         placement = {node.index: "cpu" if self._on_cpu(node) else "target" for node in piece.nodes}
         return Outcome({name: values[name] for name in piece.wanted}, placement)
 

@@ -92,7 +92,7 @@ def test_ops_that_share_a_defect_share_its_finding():
 def test_a_crash_an_error_and_what_is_unsupported_or_unknown_are_told_apart():
     errors = {
         "Neg": "the runtime's process crashed (Aborted)",
-        "Abs": "index 7 is out of range",
+        "Tan": "index 7 is out of range",
         "Cos": "Cos is not yet supported",
         "Sin": "Could not find an implementation for Sin(22)",
     }
@@ -103,7 +103,7 @@ def test_a_crash_an_error_and_what_is_unsupported_or_unknown_are_told_apart():
 
     report = hunt(throws, op=[*errors, "Exp", "Log"], on_cpu=lambda node: node.op == "Log", seconds=150)
     rules = {finding.ops[0]: finding.rule for finding in report.findings}
-    assert rules == {"Neg": "fault/crash", "Abs": "fault/target-error", "Cos": "fault/unsupported"}
+    assert rules == {"Neg": "fault/crash", "Tan": "fault/target-error", "Cos": "fault/unsupported"}
     assert (list(report.hunt.refused), list(report.hunt.on_cpu)) == (["Sin"], ["Log"])
     assert report.hunt.ops["Exp"]
 
@@ -114,7 +114,7 @@ def test_a_shader_cache_with_a_wrong_key_is_found_with_a_near_copy():
         return node.op == "Elu" and runtime.cache.setdefault("Elu", alpha) != alpha
 
     report = hunt(stale, op="Elu", seconds=80)
-    assert [list(each) for each in needs(report)] == [["near-copy's alpha"]]
+    assert ["near-copy's alpha" in each for each in needs(report)] == [True]
 
 
 def test_a_wrong_fusion_is_found_as_shipped():

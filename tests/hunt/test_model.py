@@ -76,8 +76,15 @@ def test_a_defect_in_the_other_branch_is_found():
     branches = {f"{name}_branch": graph([node(op, "x", name)], {}) for name, op in (("then", "Exp"), ("else", "Sin"))}
     feeds = {"x": normal(4, 4), "flag": np.array(True)}
     proto = model([node("If", "flag", "y", **branches)], feeds)
-    report = hunt(lambda node, inputs, runtime: node.op == "Sin", proto, feeds, seconds=30)
-    assert (report.findings[0].ops, report.findings[0].remarks[0].split("\n")[0]) == (["Sin"], "appears with flag=False")
+
+    def defect(node, inputs, runtime):
+        return node.op == "Sin" or (node.op == "If" and not inputs[0])
+
+    report = hunt(defect, proto, feeds, seconds=30)
+    assert (report.findings[0].ops, report.findings[0].remarks[0].split("\n")[0]) == (
+        ["Sin"],
+        "appears with flag=False",
+    )
 
 
 def test_what_the_cpu_refuses_too_is_no_finding():

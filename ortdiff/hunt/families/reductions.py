@@ -52,7 +52,7 @@ def top(d: Draw) -> Inputs:
     d.attributes["axis"] = axis = d.axis(len(shape))
     d.attribute("largest", (1, 0))
     d.outputs = [True, True]
-    x, count = d.data("X", shape), min(shape[axis], d.size("k", 2, low=int(d.opset < 11)))
+    x, count = d.data("X", shape), min(shape[axis], d.size("k", 2))
     return [x, d.argument("k", count) if d.has("k") else d.argument("K", [count])]
 
 
