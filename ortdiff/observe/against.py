@@ -59,7 +59,8 @@ class _Against:
         for position, node in enumerate(sides.each(nodes, sides.model.graph.outputs, starts)):
             if position == ahead:
                 ahead = self._run_ahead(position)
-            self._observe(node)
+            if self._observe(node):
+                ahead = position + 1
         for charge in second.charges:
             sides.ledger.file(charge)
         computed = sum(len(node.writes) for node in nodes if not is_constant(node))
@@ -68,7 +69,8 @@ class _Against:
         notes += [f"The second model's input {own} is given the values of {name}." for name, own in renamed]
         return Run(
             self._first, second.shipment, sides.standard(), sides.ledger, second.halves, sides.lineage.trails, None,
-            counterparts=self._counterparts, notes=[*notes, *self._randoms.notes()],
+            is_corrected=sides.is_corrected, counterparts=self._counterparts,
+            notes=[*notes, *self._randoms.notes()],
         )  # fmt: skip
 
     def _run_ahead(self, start: int) -> int:
@@ -83,11 +85,12 @@ class _Against:
         self._second.compute([name for node in taken for name in node.writes if name in self._second.matches])
         return start + len(taken)
 
-    def _observe(self, node: Node) -> None:
+    def _observe(self, node: Node) -> bool:
+        """Whether the reference has followed a tie, so that what it ran ahead no longer holds."""
         sides, counterpart = self._sides, self._counterparts.get(node)
         if is_constant(node):
             sides.enter(node, None)
-            return
+            return False
         replayed = sides.replay(node)
         sides.actual.update((name, (replayed or sides.expected)[name]) for name in node.writes)
         if counterpart is None:
@@ -104,11 +107,14 @@ class _Against:
             ruling = self._differences.explained(observation, ruling, self._is_cpu or placement == "cpu")
             for inner in named[:-1]:
                 sides.ledger.place(inner, observation.placement)
+        if has_followed := sides.follow_tie(observation, ruling):
+            tensors = [sides.measure(node, name) for name in node.writes]
         tensors = [
             tensor if name in self._second.matches else sides.ledger.unmeasured(name, sides.expected[name])
             for name, tensor in zip(node.writes, tensors, strict=True)
         ]
         sides.ledger.record(observation, ruling, tensors, None, healed=False)
+        return has_followed
 
     def _has_stray_nan(self, name: str) -> bool:
         if self._sides.lineage.error(name) != math.inf:
