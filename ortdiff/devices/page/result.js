@@ -40,7 +40,7 @@ function answerOf({ device, stopped, models, failures }) {
   const isPartial = stopped || sets.some((set) => set.stopped || !set.outputs);
   if (isOutOfMemory && isPartial) return "This device has too little memory for the whole test. The rest of it is done.";
   if (models.some(({ error }) => error)) return "Done. The model stops with an error on this device.";
-  if (sets.some(({ differs }) => differs)) return "Done. The graphics chip gives other results than the processor.";
+  if (sets.some(({ differs }) => differs)) return "Done. The graphics chip gives other results than the processor. The file shows if that matters.";
   if (nodes.some(({ error }) => error)) return "Done. A step of the model stops with an error on this device.";
   if (isPartial) return "Only a part of the test could run on this device.";
   return "Done. The graphics chip gives the same results as the processor.";
