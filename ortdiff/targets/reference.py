@@ -25,6 +25,7 @@ from ortdiff.model.opsets import lowered
 from ortdiff.model.piece import Piece
 from ortdiff.model.quantised import INTEGER_PRODUCTS, without_saturation
 from ortdiff.targets.background import MadeAhead
+from ortdiff.targets.gpu_only_ops import is_gpu_only, run_gpu_only
 from ortdiff.targets.packaging import package
 from ortdiff.targets.sessions import THREADED_FROM_ELEMENTS, open_session, session_options
 
@@ -76,6 +77,10 @@ class Reference:
         if self._widen and not picks:
             feeds = {name: widened(value) for name, value in feeds.items()}
         try:
+            if is_gpu_only(node):
+                return run_gpu_only(node, [*map(widened, inputs)] if self._widen else inputs, self.run)[
+                    : len(node.outputs)
+                ]
             results = iter(self._runner(node, feeds, bound)(feeds))
         except MemoryError:
             raise
