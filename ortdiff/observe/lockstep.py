@@ -90,6 +90,8 @@ class _Walk:
         is_steady = self._slice_nodes == schedule.SLICE_NODES and self._target.capabilities.runs_ahead
         self._slice_nodes = min(schedule.SLICE_NODES, 2 * self._slice_nodes)
         taken, on_cpu = (self._pending[0], False) if self._pending else self._run_ahead(nodes, start)
+        for node in taken:  # the reference may have been corrected since
+            self._compute_ahead(node)
         if not self._pending and (not is_steady or taken[-1] is nodes[-1]):
             self._slice = self._work(taken, on_cpu, self._actual)()
         else:
@@ -142,14 +144,17 @@ class _Walk:
                 break
             if is_constant(node):
                 continue
-            if node not in self._ahead:
-                store(node, self._sides.cpu.outputs_of(node, self._expected), self._expected)
-                self._ahead.add(node)
+            self._compute_ahead(node)
             if self._slicer.stays_on_cpu(node, self._expected):
                 return taken or [node], not taken
             size += footprint(self._model, node, self._expected)
             taken.append(node)
         return taken, False
+
+    def _compute_ahead(self, node: Node) -> None:
+        if node not in self._ahead:
+            store(node, self._sides.cpu.outputs_of(node, self._expected), self._expected)
+            self._ahead.add(node)
 
     def _is_on_cpu(self, node: Node) -> bool:
         capabilities = self._target.capabilities
@@ -164,8 +169,7 @@ class _Walk:
     def _observe(self, node: Node, iteration: int | None) -> None:
         sides, outcome = self._sides, self._slice.outcome
         self._slice.nodes.remove(node)
-        if node not in self._ahead:  # the reference has been corrected since
-            store(node, sides.cpu.outputs_of(node, self._expected), self._expected)
+        self._compute_ahead(node)
         self._ahead.discard(node)
         error = brief(outcome.error or "") if node is self._slice.culprit else None
         self._actual.update((name, outcome.tensors.pop(name, None)) for name in node.writes)
