@@ -80,7 +80,8 @@ def _foreseen(observation: Observation, trail: Trail, cpu: Cpu) -> Iterator[Char
     precision = precision_of(*(actual.get(name) for name in (*node.inputs[:1], *node.writes)))
     outputs = operands(node.outputs, trail.values)
     gives_half = precision_of(actual.get(node.writes[0])) is FLOAT16
-    sight = Sight(node, trail.inputs(node), outputs, precision, gives_half, observation.history.feeds_divisor, cpu)
+    feeds_divisor, feeds_atan = observation.history.feeds_divisor, observation.history.feeds_atan
+    sight = Sight(node, trail.inputs(node), outputs, precision, gives_half, feeds_divisor, cpu, feeds_atan)
     if not observation.history.is_bookkeeping:
         yield from predict(sight)
     if precision is FLOAT16 and (hazard := divisor_hazard(node, sight.inputs, outputs[0])):

@@ -25,6 +25,7 @@ class Lineage:
         self._last_inexact: dict[str, Node] = {}  # for a tensor, the nearest of those on the way of its largest error
         self._from_shapes = {name for name, value in model.constants.items() if not is_float(value)}
         self._divisors = _divisors(nodes, model.producers)
+        self._tangents = {name for node in nodes if node.op == "Atan" for name in node.inputs}
 
     def reads(self, node: Node) -> list[str]:
         """Every tensor that must still be there when the node is judged."""
@@ -90,6 +91,7 @@ class Lineage:
             self._last_inexact.get(worst),
             not self._divisors.isdisjoint(node.writes),
             is_bookkeeping,
+            not self._tangents.isdisjoint(node.writes),
         )
 
 
