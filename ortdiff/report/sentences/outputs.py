@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from ortdiff import evidence as facts
 from ortdiff.report.sentences.faults import wrong_form
+from ortdiff.report.sentences.values import measured
 from ortdiff.results import OutputReport
 from ortdiff.text import counted, figure, listed, percent, plain
 
@@ -71,11 +72,8 @@ def caveats(outputs: Sequence[OutputReport]) -> list[str]:
 
 
 def user_measures(output: OutputReport) -> list[str]:
-    def shown(value: float | None) -> str:
-        return "none" if value is None or math.isnan(value) else f"{value:.6g}"
-
     return [
-        f"{plain(each.name)} {shown(each.worst)}" + f" at worst, {shown(each.mean)} on average" * (each.sets > 1)
+        f"{plain(each.name)} {measured(each.worst)}" + f" at worst, {measured(each.mean)} on average" * (each.sets > 1)
         for each in output.user_measures
     ]
 
