@@ -17,7 +17,7 @@ from ortdiff.observe.cases import Case, Witness, by_cause
 from ortdiff.observe.cpu import ModelCpu
 from ortdiff.observe.detail import describe
 from ortdiff.requirement import Requirement
-from ortdiff.results import NodeDetail, NodeReport, Progress, TensorReport, severity
+from ortdiff.results import CountingNodes, NodeDetail, NodeReport, Progress, TensorReport, severity
 from ortdiff.user_measures import UserMeasure
 
 MAX_WITNESSES = 16
@@ -135,7 +135,7 @@ class Ledger:
         if earlier := self.nodes.get(node.index):
             report = worse_run(earlier, report, prefer_later=is_charged and not earlier.healed)
         self.nodes[node.index] = report
-        self.requests.progress("comparing", len(self.nodes), self._total)
+        self.requests.progress(CountingNodes("comparing"), len(self.nodes), self._total)
 
     def _note_floats(self, values: Iterable[Value]) -> None:
         for value in values:
