@@ -95,6 +95,7 @@ class Repair:
     to: Conversion | None = None
     varied: list[VariedReport] = field(default_factory=list)
     stopped: Literal["time", "interrupt"] | None = None
+    device: str | None = None  # the target whose findings were repaired, and on which nothing could be run
 
 
 @dataclass(kw_only=True)
@@ -169,6 +170,8 @@ def _limits(report: FixReport) -> Iterator[str]:
     repair = report.repair
     if repair.to and not repair.changes:
         yield "no conversion passes"
+    if repair.device and repair.changes:
+        yield "it has not run on the device, so probe again"
     if repair.stopped:
         yield _STOPS[repair.stopped] + ", and only the outputs were compared" * (not report.nodes)
     if wrong := sum(each.outcome == "wrong" for each in repair.varied):

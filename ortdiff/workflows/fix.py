@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ortdiff import files
+from ortdiff.devices.site import site_of
 from ortdiff.errors import OrtdiffError
 from ortdiff.findings import Finding
 from ortdiff.gate.config import ConfigSource
@@ -97,6 +98,13 @@ def fix_and_report(
         raise OrtdiffError(f"--seconds takes a number above 0, not {seconds:g}")
     if output == files.STANDARD_OUTPUT:
         raise OrtdiffError("the model cannot go to standard output; name a file")
+    if found := site_of(Path(source)):
+        from ortdiff.workflows.probe_fix import fix_site
+
+        def mend(path: Path, local: Options, seen: Sequence[Finding]) -> FixReport:
+            return fix_and_report(path, output, to, local, progress, seconds=seconds, given=seen)
+
+        return fix_site(*found, output, options, progress, mend)
     if options.against:
         if to:
             raise OrtdiffError("--against restores a variant that is converted already; leave out --to")
