@@ -3,7 +3,7 @@
 import re
 import textwrap
 import warnings
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,12 +25,12 @@ COUNTED_TYPES = {
     for name in ("FLOAT", "FLOAT16", "BOOL", *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)))
 }
 OUTCOMES = {
-    "gpu": "pass, computed on the GPU",
-    "host": "pass, only shapes and views",
-    "rounding": "differ by the expectation's own rounding",
+    "gpu": "pass on the GPU",
+    "host": "pass with only shapes and views",
+    "rounding": "match the correctly rounded result, which the test does not",
     "boundary": "differ by a boundary error of the adapter's division",
-    "refused": "refused",
-    "wrong": "wrong",
+    "refused": "are refused",
+    "wrong": "are wrong",
 }
 
 
@@ -101,16 +101,13 @@ def _correctly_rounded(model, inputs):
     return [values[value.name] for value in model.graph.output]
 
 
-def kernel_table():
-    modules = defaultdict(set)
-    for (domain, name), versions in built_in_kernels().kernels.items():
-        for kernel in versions:
-            modules[kernel.function.__module__.rpartition(".")[2], bool(domain)].add(name + "†" * kernel.view)
-    lines = ["| file | `ai.onnx` | `com.microsoft` |", "| --- | --- | --- |"]
-    for module in sorted({module for module, _ in modules}):
-        standard, contrib = (", ".join(sorted(modules[module, is_contrib])) for is_contrib in (False, True))
-        lines.append(f"| `{module}.py` | {standard} | {contrib} |")
-    return "\n".join(lines)
+def kernel_lists():
+    kernels = built_in_kernels().kernels
+    lists = {
+        domain: ", ".join(sorted(name for own, name in kernels if (own or "ai.onnx") == domain))
+        for domain in ("ai.onnx", "com.microsoft")
+    }
+    return "\n\n".join(textwrap.fill(f"`{domain}`: {names}.", 120) for domain, names in lists.items())
 
 
 def _function_ops():
@@ -123,60 +120,22 @@ def _function_ops():
 
 
 def page(results):
-    counted = [result for result in results if result.counted]
-    tallies = Counter(result.outcome for result in counted), Counter(result.outcome for result in results)
-    outcomes = "\n".join(f"| {text} | {tallies[0][key]:,} | {tallies[1][key]:,} |" for key, text in OUTCOMES.items())
-    reasons = Counter(result.detail for result in counted if result.outcome == "refused")
-    refusals = "\n".join(f"| {reason} | {count} |" for reason, count in reasons.most_common())
-    families = Counter(re.sub(r"_(float\d+_axis|opset).*", "", r.name) for r in counted if r.outcome == "rounding")
-    rounded = "\n".join(f"- `{name}` ({count})" for name, count in families.items())
+    tally = Counter(result.outcome for result in results if result.counted)
+    outcomes = "\n".join(f"- {tally[key]:,} {text}" for key, text in OUTCOMES.items() if tally[key] or key == "wrong")
     return f"""# Ops of the `wgpu` target
 
-`python -m tests.conformance` writes this page. A node that is refused runs on the CPU and is reported as `unchecked`;
-`ortdiff.backend` raises instead. There is no float64, bfloat16, 8-bit float or string type.
+`python -m tests.conformance` writes this page. Other nodes run on the CPU as `unchecked`, and so do float64, bfloat16,
+8-bit floats and strings; `ortdiff.backend` raises instead. If, Loop and Scan are interpreted.
 
-## Kernels
+{kernel_lists()}
 
-The files are in `ortdiff/webgpu/ops/`. An op marked † only relabels its input or reads its shape.
-
-{kernel_table()}
-
-If, Loop and Scan are interpreted, and the nodes of their bodies run on these kernels. These ops run as the functions
-that ONNX defines, as far as their bodies have kernels:
-
-{textwrap.fill(", ".join(_function_ops()), 120)}.
-
-## Where the kernels and ONNX Runtime's CPU differ
-
-| case | the kernel | the CPU |
-| --- | --- | --- |
-| Resize that keeps the shape (with antialias, an axis's length) but moves coordinates | resamples | copies |
-| linear or cubic Resize of integers | rounds to nearest | truncates |
-| pooling with `SAME_*` and dilations | pads for the dilated window | pads as if there were none |
-| Col2Im in one or three dimensions | sums each channel | mixes channels up |
-| DFT of a length that is no power of two | is exact to a few ULP | is off by 1% at 30,011 points |
-| a recurrent activation whose alpha is omitted | takes the default of the op of that name | takes another |
-| DynamicQuantizeLSTM on a batch | quantises the whole state | quantises each thread's share |
-
-Nearest Resize divides on the adapter. Where that rounds correctly, it reads the CPU's source index, also where exact
-arithmetic gives another.
+{textwrap.fill(f"As the functions that ONNX defines: {', '.join(_function_ops())}.", 120)}
 
 ## ONNX node tests
 
-With onnx {onnx.__version__} on {choose_adapter(ADAPTER)}, at each test's own tolerances.
+Of the {tally.total():,} on these types, with onnx {onnx.__version__} on {choose_adapter(ADAPTER)}:
 
-| | of the {len(counted):,} on float32, float16, integer and bool tensors | of all {len(results):,} |
-| --- | --- | --- |
 {outcomes}
-
-Some expected values are not what their graph gives even when every node is computed in float64 and rounded once to its
-type. There the kernel set must match that correctly rounded result, and the test does not count as passed:
-
-{rounded}
-
-| why a test of the first column is refused | tests |
-| --- | --- |
-{refusals}
 """
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from onnx import helper
 
 from ortdiff.judge.tolerance import is_whole
+from ortdiff.minimise import least
 from ortdiff.model.graph import Array, Node
 from ortdiff.search.trial import Reproduction, Specimen, Trials
 
@@ -57,10 +58,7 @@ class _Reducer:
 
     def _shrink(self, size: int, only: Place | None) -> bool:
         start, ladder, before = self.best.specimen, _smaller(size), self.best
-        while ladder:
-            middle = (len(ladder) - 1) // 2
-            stays = self._keeps(_resized(start, size, ladder[middle], only), is_resized=True)
-            ladder = ladder[:middle] if stays else ladder[middle + 1 :]
+        least(-1, len(ladder), lambda rung: self._keeps(_resized(start, size, ladder[rung], only), is_resized=True))
         return self.best is not before
 
     def _keeps(self, specimen: Specimen, is_resized: bool) -> bool:

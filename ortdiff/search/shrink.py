@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from ortdiff.errors import CannotRun
 from ortdiff.findings import Finding
+from ortdiff.minimise import fewest
 from ortdiff.model.graph import Array, Node, Value, free_names
 from ortdiff.model.piece import is_constant
 from ortdiff.observe.cases import Witness
@@ -92,18 +93,17 @@ class Search:
             reach *= 4
 
     def _shrink(self, best: Reproduction, mode: Mode) -> Reproduction:
-        """Removes ever shorter runs of nodes, until no single node can go."""
-        runs, length = 0, len(best.specimen.nodes)
-        while runs < MAX_SHRINKING_RUNS:
-            spare = [node for node in best.specimen.nodes if node not in self._core]
-            length, before = max(1, min(length, len(spare)) // 2), best
-            for end in range(len(spare), 0, -length)[: MAX_SHRINKING_RUNS - runs]:
-                dropped = set(spare[max(0, end - length) : end])
-                nodes = [node for node in best.specimen.nodes if node not in dropped]
-                best = self._try(nodes, self._feeds_of(nodes), mode) or best
-                runs += 1
-            if length == 1 and best is before:
-                break
+        every = best.specimen.nodes
+
+        def shows(spare: Sequence[Node]) -> bool:
+            nonlocal best
+            kept = {*self._core, *spare}
+            nodes = [node for node in every if node in kept]
+            found = self._try(nodes, self._feeds_of(nodes), mode)
+            best = found or best
+            return found is not None
+
+        fewest([node for node in every if node not in self._core], shows, MAX_SHRINKING_RUNS)
         return best
 
     def _feeds_of(self, nodes: Sequence[Node], known: Mapping[str, Value] | None = None) -> list[dict[str, Array]]:

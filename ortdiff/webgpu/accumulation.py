@@ -1,6 +1,8 @@
 """Under --arithmetic, float16 is accumulated in float16, as ONNX Runtime does it.
 
-`low` takes the terms in sequence, so that a long sum stalls. `high` adds them in tiles, so that it overflows.
+`low` takes the terms in sequence, so that a long sum stalls. `high` adds them in tiles, so that it overflows: for
+products 256 terms and then pairs, for reductions 32 terms and then 32 such sums, for pools axis by axis, for scans
+8,192 terms. Norms, attention scores, recurrent ops and ops that run as ONNX functions keep float32 sums.
 """
 
 from collections.abc import Iterator

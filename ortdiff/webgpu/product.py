@@ -108,7 +108,10 @@ def _merged(axes: Sequence[Axis]) -> list[Axis]:
 
 
 def _tile(problem: _Problem) -> _Tile:
-    """A large tile loads least. It is only for much work: it is slow to compile, and leaves a GPU few threads."""
+    """A large tile loads least. It is only for much work: it is slow to compile, and leaves a GPU few threads.
+
+    On software, loads cost far more than arithmetic, and Mesa takes seconds over a local array with a variable index.
+    """
     rows, columns, adapter = problem.rows.size, problem.width, current().device.adapter
     if not problem.packed:
         return _Tile(1, 8) if rows == 1 else _Tile(4, 4)

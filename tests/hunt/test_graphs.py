@@ -175,7 +175,7 @@ def test_the_stored_report_of_a_hunt_still_serves_as_a_baseline():
 
 
 def test_a_hunt_that_checked_nothing_does_not_pass():
-    with pytest.raises(OrtdiffError, match="ran none of .* graphs itself: it has no kernel for Neg"):
+    with pytest.raises(OrtdiffError, match=r"ran none of .* graphs itself: it has no kernel for Neg"):
         hunt(healthy, op="Neg", on_cpu=lambda node: True, seconds=5)
 
 

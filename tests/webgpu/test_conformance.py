@@ -35,4 +35,4 @@ def test_the_backend_refuses_rather_than_falls_back():
 
 
 def test_the_table_of_ops_is_current():
-    assert conformance.kernel_table() in conformance.PAGE.read_text("utf-8"), "run python -m tests.conformance"
+    assert conformance.kernel_lists() in conformance.PAGE.read_text("utf-8"), "run python -m tests.conformance"

@@ -1,4 +1,10 @@
-"""Resize and Upsample of any rank, one axis at a time, and Col2Im, which is another weighted sum along each axis."""
+"""Resize and Upsample of any rank, one axis at a time, and Col2Im, which is another weighted sum along each axis.
+
+Coordinates are computed in a shader, with the operations of ONNX Runtime's WebGPU provider, so that an adapter's
+inexact division misreads the same samples in both. Like that provider, it divides integers for `align_corners` and for
+`asymmetric` with a whole scale, and takes a fraction within 1e-6 of one half for a tie. Under --arithmetic it does
+neither, like older runtimes.
+"""
 
 import math
 from collections.abc import Sequence
