@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from ortdiff.devices.restage import NotJudged, restage
@@ -25,9 +25,10 @@ def ruled(proto, home, got, wanted):
 
 
 def sums(length, spread, seed, dtype):
-    """The device's terms, and this machine's, which differ in their last bits."""
-    there = (0.8 + spread * normal(32, length, seed=seed)).astype(dtype)
-    here = (there * (1 + np.finfo(dtype).eps * normal(32, length, seed=seed + 1))).astype(dtype)
+    """The device's terms, and this machine's, which an unstable model has scattered: equal ones round alike."""
+    there = (normal(32, 1, seed=seed) + spread * normal(32, length, seed=seed)).astype(dtype)
+    drift = 3e-2 if dtype is np.float32 else 2e-3  # in float16, a model that scatters more fails anyway
+    here = (there * (1 + drift * normal(32, length, seed=seed + 1))).astype(dtype)
     return model([node("ReduceSum", "x", "y", axes=[1], keepdims=0)], {"x": here}, opset=12), here, there
 
 
@@ -38,6 +39,7 @@ def sums(length, spread, seed, dtype):
     st.sampled_from([np.float32, np.float16]),
     st.booleans(),
 )
+@example(1320, 0, 1, np.float32, True)
 def test_no_order_of_summation_on_either_backend_is_a_fault(length, spread, seed, dtype, is_gpu_sequential):
     proto, here, there = sums(length, spread, seed, dtype)
     exact = there.sum(1, np.float64).astype(dtype)
