@@ -1,7 +1,7 @@
 """Which parts to restore: rank them by the error that each makes for its bytes, and find how few will do."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
 from ortdiff.minimise import least
 from ortdiff.repair.restore_graft import Part
@@ -15,27 +15,28 @@ Group = Sequence[Part]
 
 
 def costs_of(
-    parts: Group, error_alone: Callable[[Group], float], local: Callable[[Part], float], goes_on: Callable[[], bool]
+    parts: Group, error_alone: Callable[[Group], float | None], local: Callable[[Part], float]
 ) -> dict[Part, float]:
     """Each part's share of the outputs' squared error, since independent errors add in squares.
 
     Where there are too many to measure one by one, the costliest group is halved again and again: between ops, then
-    between roles, then between layers. Within a group that is left, the `local` errors decide.
+    between roles, then between layers. Within a group that is left, as when time is up and `error_alone` gives None,
+    the `local` errors decide.
     """
     ordered = sorted(parts, key=_kind)
-    pending = _first_groups(ordered)
     measured: list[tuple[float, Group]] = []
-    runs = 0
-    while pending:
-        runs += len(pending)
-        measured += [(error_alone(group) ** 2, group) for group in pending]
-        divisible = [each for each in measured if len(each[1]) > 1]
-        if not divisible or runs + 2 > MEASUREMENTS or not goes_on():
+    divided, groups, runs = (1.0, cast(Group, ordered)), _first_groups(ordered), 0
+    while (runs := runs + len(groups)) <= MEASUREMENTS:
+        errors = [error for error in map(error_alone, groups) if error is not None]
+        if len(errors) < len(groups):
             break
-        measured.remove(costliest := max(divisible, key=lambda each: each[0]))
-        pending = _halves(costliest[1])
+        measured += [(error**2, group) for error, group in zip(errors, groups, strict=True)]
+        measured.remove(divided := max(measured, key=lambda each: (len(each[1]) > 1, each[0])))
+        if len(divided[1]) == 1:
+            break
+        groups = _halves(divided[1])
     costs = {}
-    for cost, group in measured:
+    for cost, group in (*measured, divided):
         weights = [min(local(part), 1.0) ** 2 + 1e-30 for part in group]
         costs |= {part: cost * weight / sum(weights) for part, weight in zip(group, weights, strict=True)}
     return costs
@@ -99,9 +100,9 @@ def _first_groups(ordered: Group) -> list[Group]:
 
 
 def _halves(group: Group) -> list[Group]:
-    def awkwardness(at: int) -> tuple[bool, bool, float]:
+    def awkwardness(at: int) -> tuple[bool, bool, int]:
         before, after = _kind(group[at - 1]), _kind(group[at])
-        return before[0] == after[0], before == after, math.fabs(2 * at - len(group))
+        return before[0] == after[0], before == after, abs(2 * at - len(group))
 
     middle = min(range(1, len(group)), key=awkwardness)
     return [group[:middle], group[middle:]]

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from ortdiff.findings import CAUSES
 from ortdiff.report import summary
 from ortdiff.report.data import Report, plain_data
+from ortdiff.report.sentences.outputs import user_measures
 from ortdiff.results import FORMAT, OutputReport
 from ortdiff.text import counted, figure, percent, plain, prose
 
@@ -78,9 +79,9 @@ class Matrix:
 
     def __str__(self) -> str:
         """The terminal report, without colour."""
-        from ortdiff.report import lines, matrix_screen
+        from ortdiff.report import lines, renderer
 
-        return lines.unstyled(matrix_screen.render(self, lines.PIPED_WIDTH))
+        return lines.unstyled(renderer("matrix_screen")(self, lines.PIPED_WIDTH))
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report, as plain Python values."""
@@ -140,7 +141,7 @@ class Matrix:
             missing = ", ".join(name for name in targets if name not in started)
             return plain(f"{best} is {which} on {where}; nothing could be compared on {missing}")
         failures = sum(not run.passed for run in self.runs)
-        tally = f"; {failures} of {len(self.runs)} runs did not pass, so the check as a whole does not" if failures else ""
+        tally = f"; {failures} of {len(self.runs)} runs did not pass" if failures else ""
         return plain(f"{_SHIP}{best}, {which} on {where}{tally}")
 
     def _variants(self) -> dict[str, list[int]]:
@@ -157,14 +158,14 @@ class Matrix:
         return max((_distance(output) if output else math.inf for output in outputs), default=math.inf)
 
     def _row(self, number: int) -> Row:
-        run, size = self.runs[number], _megabytes(self._size(number))
+        run, size = self.runs[number], file_size(self._size(number))
         name, target = plain(run.against or run.model), plain(_target(run))
         if isinstance(run, NotCompared):
             return Row(name, target, "ERROR", "-", "-", size, "-", " ".join(prose(run.error)), number)
         output = _worst_output(run)
         on_cpu = f"{sum(node.ran_on == 'cpu' for node in run.nodes):,}"
         verdict: Literal["PASS", "FAIL"] = "PASS" if run.passed else "FAIL"
-        return Row(name, target, verdict, _error(output), _measures(output), size, on_cpu, _main_cause(run), number)
+        return Row(name, target, verdict, _error(output), main_measures(output), size, on_cpu, _main_cause(run), number)
 
 
 def _target(run: Report | NotCompared) -> str:
@@ -194,13 +195,15 @@ def _error(output: OutputReport | None) -> str:
     return f"{percent(own)} + {percent(round(output.distance - own, 6))}"
 
 
-def _measures(output: OutputReport | None) -> str:
+def main_measures(output: OutputReport | None) -> str:
     """The one that users of this kind of output go by comes first."""
     if output is None:
         return "-"
     measures = output.measures
+    if own := user_measures(output):
+        return ", ".join(own)
     if measures.top1 is not None:
-        return f"top-1 {percent(measures.top1)}, KL {figure(measures.kl)}"
+        return f"top-1 {percent(measures.top1)}" + f", KL {figure(measures.kl)}" * (measures.kl is not None)
     if measures.spectral_db is not None:
         return f"spectrum {figure(measures.spectral_db)} dB"
     return "-" if measures.cosine is None else f"cosine {measures.cosine:.6g}"
@@ -219,7 +222,7 @@ def _main_cause(report: Report) -> str:
     return counted(hazards, "hazard") if hazards else "-"
 
 
-def _megabytes(size: int | None) -> str:
+def file_size(size: int | None) -> str:
     if size is None:
         return "-"
     unit, scale = ("GB", 1e9) if size >= 999.5e6 else ("MB", 1e6) if size >= 999.5e3 else ("kB", 1e3)

@@ -17,7 +17,7 @@ from ortdiff.model.load import ModelSource
 from ortdiff.observe.recording import Recording
 from ortdiff.report.data import Report
 from ortdiff.report.matrix import Matrix, NotCompared
-from ortdiff.results import Progress
+from ortdiff.results import CountingNodes, Progress
 from ortdiff.search.known_budgets import KnownBudgets
 from ortdiff.targets import share_settings
 from ortdiff.workflows import api
@@ -140,7 +140,7 @@ def of_cell(progress: Progress | None, cell: str, finished: int, cells: int) -> 
     """The nodes of all cells are counted together."""
 
     def tell(task: str, done: int, total: int) -> object:
-        counts = (finished * total + done, cells * total) if task == "comparing" else (done, total)
-        return progress and progress(f"{task} {cell}", *counts)
+        counts = (finished * total + done, cells * total) if isinstance(task, CountingNodes) else (done, total)
+        return progress and progress(type(task)(f"{task} {cell}"), *counts)
 
     return tell if progress else None

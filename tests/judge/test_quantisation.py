@@ -1,8 +1,10 @@
 """What quantisers lose, each from both sides of its threshold."""
 
 import numpy as np
+import onnx
 import onnxruntime as ort
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import ortdiff
 from ortdiff.judge.saturation import saturation_error
@@ -131,6 +133,33 @@ def test_saturation_is_foreseen(kind, options, saturates):
     second = converters.dynamic(first, **options) if kind == "dynamic" else converters.static(first, inputs, **options)
     for report in (ortdiff.compare(second, inputs, "wgpu"), ortdiff.compare(first, inputs, "wgpu", against=second)):
         assert ("hazard/saturation" in [finding.rule for finding in report.findings]) == saturates
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("dynamic", {}),
+        ("product", {"activations": "QInt8"}),
+        ("conv", {"form": "QOperator"}),
+        ("conv", {"per_channel": True}),
+    ],
+)
+def test_fix_makes_the_weights_unsigned_and_changes_no_result(kind, options, tmp_path):
+    first, inputs = saturating(kind)
+    second = (
+        converters.dynamic(first, "QInt8")
+        if kind == "dynamic"
+        else converters.static(first, inputs, "QInt8", **options)
+    )
+    onnx.save(second, tmp_path / "signed.onnx")
+    report = ortdiff.fix(tmp_path / "signed.onnx", tmp_path / "fixed.onnx", inputs, "wgpu")
+    assert [change.rewrite for change in report.repair.changes] == ["unsigned-weights"]
+    assert "hazard/saturation" not in [finding.rule for finding in report.findings]
+    other, plain = {"x": inputs["x"][..., ::-1].copy()}, ort.SessionOptions()
+    plain.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    (got,) = ort.InferenceSession(tmp_path / "fixed.onnx", plain).run(None, other)
+    (wanted,) = ReferenceEvaluator(onnx.version_converter.convert_version(second, 19)).run(None, other)
+    assert np.abs(got - wanted).mean() < 1e-4 * np.abs(wanted).max()
 
 
 def test_the_foreseen_error_is_that_of_the_instruction():

@@ -204,6 +204,8 @@ def test_invalid_types_are_named_and_mended(nodes, declared, culprit, tmp_path):
     report = ortdiff.compare(invalid, inputs, "ort:cpu")
     assert [(finding.rule, finding.nodes) for finding in report.findings] == [("fault/invalid-types", [culprit])]
     assert invalid == onnx.load(path)
+    assert ortdiff.fix(path, tmp_path / "fixed.onnx", inputs, "ort:cpu").passed
+    assert ort.InferenceSession(tmp_path / "fixed.onnx").run(None, inputs)[0].dtype == np.float16
 
 
 def test_a_valid_model_is_not_mended():

@@ -1,0 +1,121 @@
+"""Make a variant pass by giving it back the fewest bytes of its original."""
+
+import math
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from ortdiff.errors import TargetFailed
+from ortdiff.lab.experiment import Alone, Result
+from ortdiff.lab.lab import Lab
+from ortdiff.model.graph import Model
+from ortdiff.model.slicing import with_overrides, without
+from ortdiff.observe.run import Run, Shipment
+from ortdiff.repair.restore_graft import Part, grafted, weight_bytes
+from ortdiff.repair.restore_parts import Parts
+from ortdiff.repair.restore_search import MEASUREMENTS, costs_of, fewest_bytes
+
+_AS_GOOD = 1.25  # times the error that is left with everything restored, which is the target's own
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Point:
+    """A choice of parts, as shipped."""
+
+    parts: frozenset[Part]
+    growth: int  # in bytes
+    worst: Result  # of the input sets
+
+
+class Restorer:
+    def __init__(self, lab: Lab, blamed: Collection[str], deadline: float) -> None:
+        """The `blamed` nodes are restored whatever the outputs say."""
+        self._lab, self._deadline, self._tell = lab, deadline, lab.runs[0].ledger.requests.progress
+        self.parts = Parts(lab.runs, blamed)
+        self.needed = frozenset(self.parts.holding(blamed))
+        self.points = {frozenset[Part](): Point(frozenset(), 0, _worst(lab.shipped))}
+        self.is_cut_short = False
+        self._costs: dict[Part, float] = {}
+
+    def model(self, parts: Collection[Part]) -> Model:
+        return grafted(self.parts.pairing, parts)
+
+    def search(self) -> Point:
+        if self.point(self.needed).worst.passes:
+            return self.point(self.needed)
+        try:
+            self._costs = self._costs or self._measured()
+            found = self._fewest(0.0)
+            # Then the target is off with the original too, and the most that can be had is to be as near as that.
+            if not found.worst.passes and (error := found.worst.error()) < math.inf:
+                found = self._fewest(_AS_GOOD * error)
+            return found if found.worst.error() < math.inf or found.worst.passes else self.point(self.needed)
+        except _OutOfTime:
+            self.is_cut_short = True
+            return self.best_so_far() or self.point(self.parts.all)
+
+    def best_so_far(self) -> Point | None:
+        passing = (point for point in self.points.values() if point.worst.passes and point.parts >= self.needed)
+        return min(passing, key=lambda point: point.growth, default=None)
+
+    def point(self, parts: Collection[Part]) -> Point:
+        if (chosen := frozenset(parts)) not in self.points:
+            self._tell("trying what to restore", 0, 0)
+            model, runs = self.model(chosen), self._lab.runs
+            shipped = self._lab.ship([_shipment(model, run) for run in runs])
+            results = [
+                Result(None, failure=str(got)) if isinstance(got, TargetFailed) else Result(standard.assess(got))
+                for standard, got in zip(map(self._lab.plain_standard, range(len(runs))), shipped, strict=True)
+            ]
+            sizes = [weight_bytes(each.constants.values()) for each in (model, self.model(()))]
+            self.points[chosen] = Point(chosen, sizes[0] - sizes[1], _worst(results))
+        return self.points[chosen]
+
+    def _fewest(self, error: float) -> Point:
+        def is_enough(parts: Sequence[Part]) -> bool:
+            if time.monotonic() > self._deadline:
+                raise _OutOfTime
+            worst = self.point(self.needed.union(parts)).worst
+            return worst.passes or worst.error() < error
+
+        costs = {part: cost for part, cost in self._costs.items() if part not in self.needed}
+        return self.point(self.needed.union(fewest_bytes(costs, is_enough)))
+
+    def _measured(self) -> dict[Part, float]:
+        """On the input set that is furthest off, and on others for the branches that it does not take."""
+        costs: dict[Part, float] = {}
+        halfway = (time.monotonic() + self._deadline) / 2
+        for number in sorted(range(len(self._lab.runs)), key=lambda each: -self._lab.shipped[each].error()):
+            seen = [part for part in self.parts.all if number in self.parts.seen_in[part] and part not in costs]
+            costs |= self._measured_on(number, seen, halfway) if seen else {}
+        return costs
+
+    def _measured_on(self, number: int, parts: Sequence[Part], deadline: float) -> dict[Part, float]:
+        shipped, reports, runs = self._lab.shipped[number], self._lab.runs[number].ledger.nodes, 0
+        telling = shipped.assessment.telling if shipped.assessment else None
+
+        def error_alone(group: Sequence[Part]) -> float | None:
+            nonlocal runs
+            self._tell("ranking what to restore", runs := runs + 1, MEASUREMENTS)
+            experiment = Alone(number, frozenset(part.nodes[-1] for part in group), optimised=True)
+            return self._lab.run(experiment).error(telling) if time.monotonic() < deadline else None
+
+        def local_error(part: Part) -> float:
+            return max(tensor.local_error or 0.0 for tensor in reports[part.nodes[-1].index].outputs)
+
+        return costs_of(parts, error_alone, local_error)
+
+
+def _shipment(model: Model, run: Run) -> Shipment:
+    """With the run's draws in place of its random nodes."""
+    feeds = run.shipment.feeds
+    drawn = {model.producers[name].index for name in feeds if name in model.producers}
+    return Shipment(with_overrides(model, feeds), without(model.graph.nodes, drawn), feeds, run.shipment.names)
+
+
+def _worst(results: Sequence[Result]) -> Result:
+    return max(results, key=lambda result: (not result.passes, result.error()))

@@ -1,0 +1,170 @@
+"""`ortdiff fix MODEL --against VARIANT`: the variant, with as little of the model restored as makes it pass."""
+
+import math
+import os
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ortdiff.errors import OrtdiffError
+from ortdiff.findings import DEFECTS, Finding
+from ortdiff.gate.decide import apply_gate
+from ortdiff.gate.options import Options
+from ortdiff.lab.early import observed_lab
+from ortdiff.lab.lab import Lab
+from ortdiff.lab.targets import OWN, RUNTIME, OpenTargets
+from ortdiff.model.load import load_model
+from ortdiff.model.quantised import is_quantised_op
+from ortdiff.observe.skeleton import Skeleton
+from ortdiff.repair.changes import Change
+from ortdiff.repair.restore import Point, Restorer
+from ortdiff.repair.restore_graft import Part
+from ortdiff.repair.restore_store import Variant
+from ortdiff.report import sentences
+from ortdiff.report.fix import ChangeReport, FixReport, Repair, Side
+from ortdiff.report.restoration import PointReport, Restoration
+from ortdiff.results import Comparison, OutputReport, Progress, TargetReport
+from ortdiff.targets.base import NoAdapter, Target
+from ortdiff.workflows import api
+from ortdiff.workflows.compare import Job, run_comparison
+from ortdiff.workflows.matrix import size_of
+
+_ROUNDS = 4  # what is restored can bring the next cause to light, as when several nodes share a scale
+
+
+def restore_and_report(
+    source: str | os.PathLike[str], output: Path, options: Options, progress: Progress | None, seconds: float | None
+) -> FixReport:
+    deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+    if not isinstance(options.against, str | os.PathLike):
+        raise OrtdiffError(f"fix takes the path of a variant, not a {type(options.against).__name__}; save it first")
+    (model, second), inputs = api.prepare([source, options.against], options)
+    assert second.path
+    variant, own = Variant(second.path, second), [*inputs.files, *api.files_of(model)]
+    variant.check_output(output, [*own, *options.kernels, *filter(None, [options.config])])
+    api.check_destinations(options, [*own, *variant.files, *variant.files_for(output)])
+
+    with OpenTargets([second]) as targets, np.errstate(all="ignore"), api.naming_generated(inputs):
+        job = Job(model, inputs.sets, options, second, progress, targets)
+        lab = observed_lab(job.subject, _target_that_ships(targets, options))
+        causes = _causes(_charged(lab), options)
+        restorer = Restorer(lab, [name for finding in causes for name in finding.nodes], deadline)
+        stopped = None
+        for _ in range(_ROUNDS):
+            try:
+                point = restorer.search()
+            except KeyboardInterrupt:
+                if not (best := restorer.best_so_far()):
+                    raise
+                point, stopped = best, "interrupt"
+            job.requests.progress(f"writing {output.name}", 0, 0)
+            if point.parts or second.stated.mistyped:
+                variant.save_graft(restorer.model(point.parts), output)
+            else:
+                variant.copy_to(output)
+            written = load_model(output)
+            if stopped:
+                checked = TargetReport(lab.target.name, lab.target.description, "outputs")
+                comparison = Comparison([checked], [], [], _outputs(point))
+                break
+            comparison = run_comparison(replace(job, second=written))
+            later = _causes(comparison, options)
+            more = restorer.parts.holding([name for finding in later for name in finding.nodes])
+            if point.parts.issuperset(more):
+                break
+            causes, restorer.needed = [*causes, *later], restorer.needed.union(more)
+
+    report = api.build_report([model, written], inputs, options, comparison, apply_gate(comparison, options))
+    names = _Names(lab)
+    before = Side(size_of(second) or 0, None, _outputs(restorer.point(())))
+    after = Side(size_of(written) or 0, None, comparison.outputs)
+    points = [
+        PointReport(
+            after.bytes if each is point else before.bytes + each.growth,
+            names.of(each.parts),
+            each.worst.passes and each.parts >= restorer.needed,
+            max(_outputs(each), key=_badness, default=None),
+            each is point,
+        )
+        for each in sorted(restorer.points.values(), key=lambda each: (each.growth, len(each.parts)))
+    ]
+    changes = [ChangeReport.of(Change("types"))] * bool(second.stated.mistyped)
+    changes += _changes(point, restorer, causes, names, api.name_of(model))
+    repair = Repair(second.path.name, output.name, changes, before, after)
+    repair.stopped = "interrupt" if stopped else "time" if restorer.is_cut_short else None
+    is_quantised = any(map(is_quantised_op, second.graph.all_nodes()))
+    repair.restoration = Restoration(
+        api.name_of(model),
+        size_of(model) or 1,
+        names.of(point.parts),
+        "nodes_to_exclude" if is_quantised else "node_block_list",
+        points,
+    )
+    fixed = replace(FixReport.of(report, repair), model=report.model)
+    api.write_reports(fixed, api.destinations(options))
+    return fixed
+
+
+def _target_that_ships(targets: OpenTargets, options: Options) -> Target:
+    with suppress(NoAdapter):  # the comparison says why
+        if options.checks_both and (runtime := targets.named(RUNTIME, options.target_settings())).description:
+            return runtime
+    return targets.named(options.target or OWN, options.target_settings())
+
+
+def _charged(lab: Lab) -> Comparison:
+    """What the nodes alone show, without the many runs that weigh each finding."""
+    findings = [case.finding for run in lab.runs for case in run.ledger.cases]
+    nodes = [node for run in lab.runs for node in run.ledger.nodes.values()]
+    return Comparison([TargetReport(lab.target.name, lab.target.description, "nodes")], nodes, findings)
+
+
+def _causes(comparison: Comparison, options: Options) -> list[Finding]:
+    """Those that the outputs of a few inputs cannot clear, unless the user has excused them."""
+    strict = options if "hazard" in options.allow else replace(options, fail_on=(*options.fail_on, "hazard"))
+    return [
+        finding
+        for finding, decision in zip(comparison.findings, apply_gate(comparison, strict).decisions, strict=True)
+        if decision.fails
+        and (
+            finding.kind in DEFECTS
+            or finding.rule == "hazard/changed-constant"
+            or getattr(finding.evidence, "is_output", False)
+        )
+    ]
+
+
+class _Names:
+    """Of the original's nodes that compute, in their order."""
+
+    def __init__(self, lab: Lab) -> None:
+        self._cores = {node for run in lab.runs for node in Skeleton(run.reference.line).cores}
+
+    def of(self, parts: Collection[Part]) -> list[str]:
+        nodes = {node for part in parts for node in part.nodes if node in self._cores or node is part.nodes[-1]}
+        return [node.name for node in sorted(nodes, key=lambda node: node.index)]
+
+
+def _changes(
+    point: Point, restorer: Restorer, causes: Sequence[Finding], names: _Names, source: str
+) -> Iterator[ChangeReport]:
+    left, what = set(point.parts), f"restored from {source}"
+    for finding in causes:
+        if parts := left.intersection(restorer.parts.holding(finding.nodes)):
+            yield ChangeReport("restored", names.of(parts), what, finding.rule, sentences.message(finding))
+            left -= parts
+    if left:
+        yield ChangeReport("restored", names.of(left), what, "budget", "for their bytes, they cost the outputs most")
+
+
+def _outputs(point: Point) -> list[OutputReport]:
+    assessment = point.worst.assessment
+    return [output.report for output in assessment.outputs.values()] if assessment else []
+
+
+def _badness(output: OutputReport) -> tuple[bool, bool, float]:
+    return not output.is_cache, not output.within_tolerance, math.inf if output.distance is None else output.distance
