@@ -14,6 +14,7 @@ from ortdiff.errors import CannotRun
 from ortdiff.evidence import TargetError
 from ortdiff.judge import ops
 from ortdiff.judge.amplifiers import amplification
+from ortdiff.judge.choices import ORDERING
 from ortdiff.judge.compare import error_between, is_close
 from ortdiff.judge.observation import Charge, Coarseness, Observation, charge, operands
 from ortdiff.judge.ruling import judge
@@ -107,6 +108,9 @@ class Localiser:
             return max((error_between(*pair) for pair in pairs), default=0.0) if outputs else 0.0
 
         self._output_error = distance(shipped)
+        spliced = [node for node in self._run.shipment.nodes if node not in self._line.positions]
+        if spliced and (seen := self._probe([])) and distance(seen) < self._output_error / 10:
+            return self._blame_branching(spliced, shipped)
         self._forget_needless_sets(lambda seen: bool(seen) and distance(seen, shipped) < self._output_error / 10)
         for cuts in self._choices_of_cuts():
             self._seen = seen = self._probe(cuts) if cuts else {name: shipped[name] for name in self._outputs}
@@ -117,6 +121,15 @@ class Localiser:
             if distance(seen) >= self._output_error / 10:  # else these cuts made the difference vanish
                 break
         return []
+
+    def _blame_branching(self, spliced: Sequence[Node], shipped: Outputs) -> list[Case]:
+        """The outputs are right once the branches stand in place of these Ifs, so the runtime's If is what is wrong."""
+        faulty = self._first_fault({name: shipped[name] for name in self._outputs}, ())
+        if not (faulty and faulty.fault):
+            return []
+        case = self._blame(spliced, faulty.fault, {})
+        stand_ins = [self._line.producers[name] for node in spliced for name in node.writes]
+        return [replace(case, nodes=(*case.nodes, *stand_ins))]
 
     def drift_starts(self) -> list[Case]:
         """Where the optimised model's error grows large: the reference goes once from its own tensors, and once from
@@ -192,10 +205,9 @@ class Localiser:
             for node in case.accused
         }
         sensitive = [node for node in nodes if node in touchy or reports[node.index].verdict == "inconclusive"]
-        sensitive += [node for node in nodes if node.op in ops.COMPARING | ops.ROUNDING | ops.RANKING]
-        around = [name for node in sensitive for name in (*node.reads, *node.writes) if self._is_float(name)][
-            :_MAX_CUTS
-        ]
+        sensitive += [node for node in nodes if node.op in ops.COMPARING | ops.ROUNDING | ORDERING]
+        around = [name for node in sensitive for name in (*node.reads, *node.writes) if self._is_float(name)]
+        around = around[:_MAX_CUTS]
         nodes = [node for node in nodes if self._is_float(node.writes[0])]
         count = min(_MAX_CUTS, len(nodes) // _NODES_PER_CUT)
         if not count:
