@@ -259,7 +259,9 @@ def _error(header: Mapping[str, Any]) -> str | None:
 
 
 def _digest(contents: Mapping[str, Array]) -> bytes:
-    return hashlib.sha256(b"".join(n.encode() + hashlib.sha256(data).digest() for n, data in contents.items())).digest()
+    return hashlib.sha256(
+        b"".join(n.encode() + hashlib.sha256(data.data).digest() for n, data in contents.items())
+    ).digest()
 
 
 def _items(value: Value) -> list[Any]:

@@ -1,6 +1,5 @@
 """A whole run, as the command line and Python callers make it: check, load, compare, gate, write."""
 
-import importlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,7 +20,7 @@ from ortdiff.model.inputs.declared import declared_inputs
 from ortdiff.model.inputs.save import save_inputs
 from ortdiff.model.load import ModelSource, load_model
 from ortdiff.repair.changes import REPAIRED
-from ortdiff.report import FORMATS
+from ortdiff.report import FORMATS, renderer
 from ortdiff.report.data import FindingReport, Report
 from ortdiff.report.matrix import Matrix
 from ortdiff.results import Comparison, Progress
@@ -98,7 +97,7 @@ def publish(report: Report | Matrix, options: Options, *, has_risen: bool = Fals
 
 def write_reports(report: Report | Matrix, paths: Mapping[str, Path]) -> None:
     for key, path in paths.items():
-        text = importlib.import_module(f"ortdiff.report.{FORMATS[key][0]}").render(report)
+        text = renderer(FORMATS[key][0])(report)
         with files.replacing(path) as file:
             file.write(text.encode())
 

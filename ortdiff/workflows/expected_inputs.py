@@ -83,7 +83,8 @@ def _takers(models: Sequence[tuple[Model, Inputs]], label: str, source: object) 
         return takers, ""
     if isinstance(source, Media) and source.image:
         seeing = [number for number, (_, inputs) in enumerate(models) if any(map(_pictures, inputs.sets))]
-        if takers := {number: [partial(_from_picture, source.image[0])] for number in seeing}:
+        takers = {number: [partial(_from_picture, source.image[0])] for number in seeing}
+        if takers:
             return takers, "; only a preprocessor_config.json beside the model would tell its right size and scale"
     raise OrtdiffError("\n".join([f"no recorded model takes {label}:", *dict.fromkeys(refusals)]))
 

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ortdiff
+from ortdiff.lab import targets as engine
 from ortdiff.search.bisection import Skipped, narrow, outermost
 from ortdiff.targets import open_target
 from ortdiff.targets.base import Refusal, TargetSettings
 from ortdiff.workflows import bisect_ranges
-from ortdiff.workflows import compare as engine
 from tests.models import model, node, normal
 from tests.runtimes import half_conv_transpose, require
 from tests.tampering import Tampered, throws

@@ -4,7 +4,10 @@ from ortdiff.evidence import Received, Slip, WrongInput
 from ortdiff.report.sentences.values import how_many
 from ortdiff.text import counted, figure, percent, shape_text
 
-_LAYOUTS = {(2, 3, 1): "channels last (NHWC), as a canvas has them", (3, 1, 2): "channels first (NCHW)"}
+_LAYOUTS: dict[tuple[int, ...], str] = {
+    (2, 3, 1): "channels last (NHWC), as a canvas has them",
+    (3, 1, 2): "channels first (NCHW)",
+}
 _FLIPS = {"vertical": "upside down", "horizontal": "mirrored"}
 
 
