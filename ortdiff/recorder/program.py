@@ -50,7 +50,9 @@ def _run(command: Sequence[str], environment: dict[str, str]) -> str:
         raise OrtdiffError(f"cannot run {command[0]}: {error.strerror}{advice}") from error
     try:
         status = program.wait()
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
+        if interrupt.args:  # the number of another signal than Ctrl-C's
+            program.terminate()
         for end in (program.terminate, program.kill):
             with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
                 program.wait(_GRACE_SECONDS)

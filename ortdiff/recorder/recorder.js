@@ -251,8 +251,10 @@
     const [handler, failure] = await outcome(() => create(model.data, new Proxy(options, { get: (own, key) => replaced[key] ?? own[key] })));
 
     const session = `${Math.random()}`;
+    const address = typeof source === "string" ? absolute(source) : addressOf(model.blob.size);
+    const sent = new Set(); // an application may fetch its tokenizer after its model, so runs bring what is new
+    const newCompanions = async () => (address ? await companions(address) : []).filter(({ name }) => !sent.has(name) && sent.add(name));
     await quietly("A session", async () => {
-      const address = typeof source === "string" ? absolute(source) : addressOf(model.blob.size);
       const device = env.wasm.proxy ? { jsep: true, ...ofProxy } : deviceFacts(env);
       const heeded = Object.entries(asked).filter(([key]) => read.has(key) || (env.wasm.proxy && (!device.jsep || key === "preferredLayout")));
       const header = {
@@ -264,10 +266,10 @@
         entries: flat({ ...options.extra, enableGraphCapture: options.enableGraphCapture || undefined }),
       };
       const data = external.map(({ path }, at) => ({ role: "data", name: path, blob: files[at].blob })).filter(({ blob }) => blob);
-      await send(header, [{ role: "model", name: "", blob: model.blob }, ...data, ...(address ? await companions(address) : [])]);
+      await send(header, [{ role: "model", name: "", blob: model.blob }, ...data, ...(await newCompanions())]);
     });
     if (failure) throw failure.error;
-    watchRuns(handler, session, env);
+    watchRuns(handler, session, env, newCompanions);
     return handler;
   }
 
@@ -289,7 +291,7 @@
   const sizeOf = ({ dims }) => dims.reduce((product, size) => product * size, 1);
   const isOnGpu = (tensor) => tensor.location === "gpu-buffer";
 
-  function watchRuns(handler, session, env) {
+  function watchRuns(handler, session, env, newCompanions) {
     const shapes = new Set();
     let [count, largest, spare, hadNan, hadError] = [0, 0, 0, false, false];
 
@@ -328,7 +330,7 @@
       hadNan ||= isFirstNan;
       if (telling || isFirstError || isFirstNan) {
         await quietly("A run", async () => {
-          const parts = await Promise.all([before || snapshot("input", feeds, outputs), snapshot("output", outputs ?? {})]);
+          const parts = await Promise.all([before || snapshot("input", feeds, outputs), snapshot("output", outputs ?? {}), newCompanions()]);
           await send({ kind: "run", session, number, error: failure && describe(failure.error) }, parts.flat());
         });
       }

@@ -10,6 +10,7 @@ import re
 import shutil
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -107,6 +108,7 @@ class Writer:
                 self._add_session(message, may_name_files)
             case "run" if entry := self._sessions.get(message.header["session"]):
                 self._add_run(entry, message)
+                self._add_companions(entry, message.files("companion"))
             case "problem":
                 self._note(str(message.header["text"]))
 
@@ -133,9 +135,7 @@ class Writer:
             name = self._free_name(header["name"], path)
             (self.folder / name).mkdir()
             if digest not in self._models:
-                found = ((each, companions.find(path, each)) for each in companions.SETTINGS_FILES)
-                beside = message.files("companion") | {each: map_file(file) for each, file in found if file}
-                self._store(name, {each: beside[each] for each in companions.SETTINGS_FILES if each in beside} | own)
+                self._store(name, own)
                 self._models[digest] = name
             facts = {"folder": name, "model": f"{self._models[digest]}/{MODEL}", **settings, "error": _error(header)}
             weights = {tensor.name for tensor in proto.graph.initializer}
@@ -144,6 +144,16 @@ class Writer:
             self._tell(name)
         self._sessions[header["session"]] = entry = self._entries[key]
         entry.facts["error"] = entry.facts["error"] and _error(header)  # a second try may have worked
+        found = ((name, companions.find(path, name)) for name in companions.SETTINGS_FILES)
+        self._add_companions(entry, message.files("companion") | {name: map_file(file) for name, file in found if file})
+
+    def _add_companions(self, entry: _Entry, offered: Mapping[str, Array]) -> None:
+        for name in offered.keys() & companions.SETTINGS_FILES:
+            path = (self.folder / entry.facts["model"]).with_name(name)
+            with suppress(ValueError):  # a server may answer every address with its page
+                # Any other config.json is the application's own, and may hold its secrets.
+                if not path.exists() and ("model_type" in json.loads(offered[name].tobytes()) or name != "config.json"):
+                    path.write_bytes(offered[name].data)
 
     def _free_name(self, file_name: str, path: Path | None) -> str:
         stem = file_name.removesuffix(".onnx")
@@ -167,7 +177,7 @@ class Writer:
         if unknown := inputs.keys() - set(entry.inputs):
             raise OrtdiffError(f"{entry.facts['folder']} has no input {min(unknown)!r}")
         shapes = tuple(np.shape(item) for name in sorted(inputs) for item in _items(inputs[name]))
-        digest = _digest({json.dumps(part): data for part, data in message.parts})
+        digest = _digest({json.dumps(part): data for part, data in message.parts if part["role"] != "companion"})
         if any(run.digest == digest for run in entry.runs):
             return
         facts = {"number": int(message.header["number"]), "files": len(inputs) + len(outputs), "error": error}

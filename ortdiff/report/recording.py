@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+from ortdiff.report import summary
 from ortdiff.report.data import Report
 from ortdiff.report.matrix import Matrix, NotCompared, Row
 from ortdiff.report.verdict import verdict_text
-from ortdiff.text import counted, listed, plain, prose
+from ortdiff.text import listed, plain, prose
 
 
 @dataclass
@@ -23,15 +24,21 @@ class Pipeline(Matrix):
             parts.append(f"so {'does' if len(others) == 1 else 'do'} {listed(others)}")
         if unknown := list(dict.fromkeys(run.model for run in self.runs if isinstance(run, NotCompared))):
             parts.append(f"{listed(unknown)} could not be compared")
-        return plain("; ".join(parts) or f"no fault in {counted(len(models), 'model')}, outputs within tolerance")
+        if not parts:
+            verdicts = {verdict_text(run) for run in self.runs if isinstance(run, Report)}
+            parts = [f"all {len(models)} models pass" + f": {min(verdicts)}" * (len(verdicts) == 1)]
+        return plain("; ".join(parts))
 
     def remarks(self) -> list[str]:
-        """The table has no room for what a finding says, and that is the answer that a recording is made for."""
+        """The table has no room for what a finding says, which is the answer that a recording is made for."""
         reports = [run for run in self.runs if isinstance(run, Report)]
-        firsts = {run.model: next((f for f in run.findings if f.fails), None) for run in reversed(reports)}
-        found = [f"{name}: {'; '.join(prose(first.message))}." for name, first in reversed(firsts.items()) if first]
-        shared = [line for line in super().remarks() if not line.startswith("The error is that of")]
-        own = [
-            f"{run.model}: {note}" for run in reports for note in run.notes if "recorded" in note and note not in shared
-        ]
-        return [" ".join(prose(line)) for line in dict.fromkeys([*found, *shared, *own])]
+        firsts = [(run.model, next(iter(summary.ordered_findings(run)))) for run in reports if not run.passed]
+        lines = [f"{name}: {'; '.join(prose(finding.message))}." for name, finding in firsts]
+        lines += self.notes
+        for note in dict.fromkeys(note for run in reports for note in run.notes):
+            models = dict.fromkeys(run.model for run in reports if note in run.notes)
+            lines.append(note if all(note in run.notes for run in reports) else f"{listed(list(models))}: {note}")
+        lines += filter(None, map(summary.simulation_notice, reports))
+        for target in (target for run in reports for target in run.targets):
+            lines.append(f"{target.name} {'is' if target.checked else 'was not checked:'} {target.description}.")
+        return [" ".join(prose(line)) for line in dict.fromkeys(lines)]

@@ -122,6 +122,14 @@ def test_a_run_that_is_nan_on_the_cpu_too_is_not_the_runtimes_fault():
     assert "the application fed NaN in x." in " ".join(report.notes)
 
 
+def test_a_models_configuration_is_kept_and_the_applications_own_is_not():
+    code = 'ort.InferenceSession("root.onnx").run(None, {"x": ones(2)})'
+    for name, key in (("kept", "model_type"), ("secret", "password")):
+        Path("config.json").write_text(json.dumps({key: "bert"}))
+        record(code, name)
+    assert [path.parts[0] for path in Path().glob("*/root/config.json")] == ["kept"]
+
+
 def test_a_crash_keeps_what_was_recorded():
     recording = record('ort.InferenceSession("root.onnx").run(None, {"x": ones(2)})\nos._exit(3)')
     assert (recording.runs, recording.notes) == ({"root": 1}, ["The program ended with status 3."])

@@ -5,6 +5,7 @@ import json
 import pytest
 
 import ortdiff
+from ortdiff.targets.web import npm
 from ortdiff.workflows.project import project_releases
 from tests.runtimes import OLD_JSEP, fused_activation, require
 
@@ -52,6 +53,14 @@ def test_transformers_js_stands_for_its_runtime_unless_the_project_imports_that_
     assert targets(tmp_path) == ["transformers.js@3.8.1"]
     write(tmp_path, "package.json", json.dumps({"dependencies": {"onnxruntime-web": "1.20.1"}}))
     assert targets(tmp_path) == ["transformers.js@3.8.1", "web-jsep@1.20.1"]
+
+
+def test_npm_does_not_read_the_projects_settings(tmp_path, monkeypatch):
+    require("web")
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path, "package.json", "{}")
+    write(tmp_path, ".npmrc", f"offline=true\ncache={(tmp_path / 'cache').as_posix()}")
+    assert npm.view("onnxruntime-web@1.20.1", "version") == "1.20.1"
 
 
 def test_the_bare_command_finds_what_only_the_projects_release_gets_wrong(tmp_path, monkeypatch):

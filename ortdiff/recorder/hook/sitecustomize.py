@@ -168,7 +168,8 @@ def announce(session: Any, model: Any, options: Any, error: str | None, version:
             "kind": "session", "session": os.urandom(8).hex(), "name": os.path.basename(path or ""), "error": error,
             "runtime": {"name": "onnxruntime", "version": version, "provider": provider},
             "optimization": LEVELS.get(int(options.graph_optimization_level)) if options is not None else None,
-            "provider_options": own.get("provider_options", {}) if provider == "WebGpuExecutionProvider" else {},
+            "provider_options": {**session.get_provider_options().get(provider, {}), **own.get("provider_options", {})}
+            if provider == "WebGpuExecutionProvider" else {},
             "free_dimensions": own.get("free_dimensions", {}), "entries": entries,
             "path": path, "folder": os.path.dirname(path) if path else os.path.abspath(folder),
         }  # fmt: skip
