@@ -12,6 +12,7 @@ from ortdiff.evidence import Miss, Spoiled
 from ortdiff.judge.compare import as_one_tensor, is_close, wrong_form
 from ortdiff.judge.one_output import Assessed as Assessed
 from ortdiff.judge.one_output import Output as Output
+from ortdiff.judge.ties import Settled
 from ortdiff.judge.tolerance import DEFAULTS
 from ortdiff.judge.wgsl import is_float
 from ortdiff.model.graph import Value
@@ -63,7 +64,8 @@ class Standard:
 
     def assess(self, actual: Mapping[str, Value]) -> Assessment:
         assessed = {name: output.assess(actual[name]) for name, output in self.outputs.items()}
-        assessed |= self._after_ties(actual, [name for name, each in assessed.items() if each.spoiled])
+        for name, settled in self._settled(actual, [name for name, each in assessed.items() if each.spoiled]).items():
+            assessed[name] = self.outputs[name].assess(actual[name], settled)
         measured, bounds = {}, dict[str, list[tuple[Requirement, Measured]]]()
         for measure in self.measures:
             result, read = self._measured(measure, actual, assessed)
@@ -94,27 +96,23 @@ class Standard:
         return np.where(output.ignored & np.isfinite(got), as_one_tensor(other), got)
 
     def is_close(self, actual: Mapping[str, Value], other: Mapping[str, Value] | None = None) -> bool:
-        """To the reference's outputs, or to `other`."""
-        return all(
-            is_close(
-                self.counted(name, actual[name]),
-                output.expected if other is None else self.counted(name, other[name]),
-                output.tolerance.precision,
-            )
-            for name, output in self.outputs.items()
-        )
+        """To the reference's outputs, ties aside, or to `other`."""
 
-    def _after_ties(self, actual: Mapping[str, Value], failing: Sequence[str]) -> dict[str, Assessed]:
+        def is_off(name: str, expected: Value) -> bool:
+            return not is_close(self.counted(name, actual[name]), expected, self.outputs[name].tolerance.precision)
+
+        if other is not None:
+            return not any(is_off(name, self.counted(name, other[name])) for name in self.outputs)
+        off = [name for name, output in self.outputs.items() if is_off(name, output.expected)]
+        settled = self._settled(actual, off)
+        return not any(name not in settled or is_off(name, settled[name].expected) for name in off)
+
+    def _settled(self, actual: Mapping[str, Value], failing: Sequence[str]) -> dict[str, Settled]:
         """No tie makes a NaN, so there the reference need not run again."""
-        tied = {name: output for name, output in self.outputs.items() if output.ties}
+        tied = {name: output.ties for name, output in self.outputs.items() if output.ties}
         failing = [name for name in failing if name in tied and not _has_nan(actual[name])]
-        if not failing or not (ties := tied[failing[0]].ties):
-            return {}
-        tolerances = {name: DEFAULTS[output.tolerance.precision] for name, output in tied.items()}
-        return {
-            name: tied[name].assess(actual[name], settled)
-            for name, settled in ties.settle(actual, failing, tolerances).items()
-        }
+        tolerances = {name: DEFAULTS[self.outputs[name].tolerance.precision] for name in tied}
+        return tied[failing[0]].settle(actual, failing, tolerances) if failing else {}
 
     def _measured(
         self, measure: UserMeasure, actual: Mapping[str, Value], assessed: Mapping[str, Assessed]
