@@ -37,7 +37,6 @@ class WrongForm:
 @dataclass(frozen=True)
 class TargetError:
     error: str  # the runtime's own words
-    once: bool = False  # it did not fail again after a restart
     second_model: bool = False
 
 

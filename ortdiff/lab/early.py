@@ -1,9 +1,7 @@
-"""Work that goes on beside a comparison. None of it may change a result."""
+"""Run the model as shipped while its nodes are still being compared. That may change no result."""
 
 from collections.abc import Sequence
-from concurrent.futures import CancelledError
 from contextlib import nullcontext, suppress
-from dataclasses import replace
 
 from ortdiff.errors import OrtdiffError, TargetFailed
 from ortdiff.judge.compare import is_same
@@ -22,7 +20,7 @@ _NODES_FOR_A_TWIN, _BYTES_FOR_A_TWIN = 2000, 128 << 20
 _MOST_BYTES_BESIDE = 2 << 30  # a larger model may need all of a GPU's memory for itself
 
 
-class EarlyShipping:
+class _EarlyShipping:
     """Nothing else may use the target until `outputs` has returned."""
 
     def __init__(self, subject: Subject, target: Target) -> None:
@@ -44,44 +42,11 @@ class EarlyShipping:
         return None
 
 
-class Beside:
-    """A comparison of the nodes on another thread. It tells its progress only once it is waited for."""
-
-    def __init__(self, subject: Subject, target: Target) -> None:
-        self._tell, self._is_awaited, self._is_cancelled = subject.requests.progress, False, False
-        quiet = replace(subject, requests=replace(subject.requests, progress=self._progress))
-
-        def work() -> Lab:
-            lab = observed_lab(quiet, target)
-            _ = lab.shipped
-            return lab
-
-        self._work = in_background(work, is_native=True)
-
-    def lab(self) -> Lab:
-        self._is_awaited = True
-        return self._work.result()
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        """After an error it stops at its next node. An interruption must not wait for a target that hangs."""
-        self._is_cancelled = kind is not None
-        if kind and issubclass(kind, Exception):
-            self._work.exception()
-
-    def _progress(self, task: str, done: int, total: int) -> object:
-        if self._is_cancelled:
-            raise CancelledError
-        return self._is_awaited and self._tell(task, done, total)
-
-
 def observed_lab(subject: Subject, target: Target) -> Lab:
     """Compares the nodes, while a twin of the target ships the model, where that pays."""
     twin = target.twin() if subject.shipped is subject.reference and _repays(subject.shipped) else None
     with twin or nullcontext():
-        early = twin and EarlyShipping(subject, twin)
+        early = twin and _EarlyShipping(subject, twin)
         runs = subject.observe(target)
         subject.requests.progress("running the whole model", 0, 0)
         if early:

@@ -20,9 +20,6 @@ class OpenTargets(ExitStack[None]):
         self._variants = variants
         self._started: dict[str, Target | OrtdiffError] = {}
 
-    def beside(self, settings: TargetSettings) -> Target:
-        return self.named(RUNTIME, settings)
-
     def named(self, name: str, settings: TargetSettings) -> Target:
         if name not in self._started:
             try:

@@ -70,7 +70,7 @@ def _drift(
     beyond = {node.name: off for node in nodes if (off := [t for t in node.outputs if not t.within_tolerance])}
     if not beyond:
         return []
-    off = [*(t for tensors in beyond.values() for t in tensors), *(t for t in outputs if not t.within_tolerance)]
+    off = [tensor for tensors in (*beyond.values(), outputs) for tensor in tensors if not tensor.within_tolerance]
     of_outputs = (out.smallest_rtol for each in sets if each.assessment for out in each.assessment.outputs.values())
     atol, rtol = smallest_atol(nodes, outputs), max([*of_outputs, *(each.run.ledger.smallest_rtol for each in sets)])
     evidence = Drift(len(nodes), off[0].atol, atol, _rounded_up(rtol) if atol and 0 < rtol < math.inf else None)

@@ -125,7 +125,7 @@ def _budget(effects: Mapping[Case, float | None], facts: Facts) -> Sequence[Cost
 
 def _no_outputs(causes: Sequence[Case], facts: Facts) -> Case:
     nodes = _nodes_of(causes)
-    evidence = TargetError(facts.shipped.failure or "", second_model=facts.has_second_model)
+    evidence = TargetError(str(facts.shipped.failure), second_model=facts.has_second_model)
     return Case(Finding("output/no-outputs", names_of(nodes), evidence, size=1.0), nodes, ())
 
 

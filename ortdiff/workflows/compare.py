@@ -1,7 +1,7 @@
 """One comparison, from loaded model and inputs to what the gate then rules on: observe, search, weigh."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,7 +11,7 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.evidence import NotChecked
 from ortdiff.findings import CAUSES, DEFECTS, OF_THE_FILE, Finding, Remark
 from ortdiff.gate.options import Options
-from ortdiff.lab.early import Beside, observed_lab
+from ortdiff.lab.early import observed_lab
 from ortdiff.lab.lab import Lab
 from ortdiff.lab.subject import Subject
 from ortdiff.lab.targets import OWN as OWN
@@ -22,7 +22,6 @@ from ortdiff.observe.cases import Case, with_hazards_come_true
 from ortdiff.observe.cpu import ModelCpu
 from ortdiff.observe.ledger import Requests
 from ortdiff.observe.nothing_compared import require_evidence
-from ortdiff.observe.run import Run
 from ortdiff.report.notes import fluke, notes_on
 from ortdiff.results import Comparison, Progress, TargetReport
 from ortdiff.search.facts import Explained
@@ -94,17 +93,9 @@ def concluded(job: Job, parts: Sequence[Checked]) -> Comparison:
     return replace(comparison, notes=notes_on(comparison, parts, report_drift=report_drift))
 
 
-def observe_sets(job: Job, target: Target) -> list[Run]:
-    return job.subject.observe(target)
-
-
 def check(job: Job, target: Target) -> Checked:
     """Node by node, and as shipped."""
-    return _explained(job, observed_lab(job.subject, target))
-
-
-def _explained(job: Job, lab: Lab) -> Checked:
-    target, sets = lab.target, []
+    lab, sets = observed_lab(job.subject, target), []
     for number, run in enumerate(lab.runs):
         charges = with_hazards_come_true(run.ledger.cases)
         facts = gather(lab, number, charges, partial(job.budgets.find, number) if job.budgets else None)
@@ -122,23 +113,16 @@ def _check_by_default(job: Job, targets: OpenTargets) -> tuple[list[Checked], li
     settings = job.options.target_settings()
     general = TargetSettings(adapter=settings.adapter, timeout=settings.timeout)
     for_runtime = replace(settings, browser=None, serve=None) if job.also else settings
-    beside, missing = None, None
+    with suppress(NoAdapter):  # it starts meanwhile
+        targets.named(RUNTIME, for_runtime).admit(job.shipped_model)
+    checked = [targets.named(OWN, general)]
+    parts = [check(job, checked[0])]
     try:
-        beside = Beside(job.subject, targets.named(RUNTIME, for_runtime))
-    except NoAdapter as error:
-        missing = error
-    with beside or nullcontext():
-        checked = [targets.named(OWN, general)]
-        parts = [check(job, checked[0])]
-        try:
-            if beside:
-                parts.append(_explained(job, lab := beside.lab()))
-                checked.append(lab.target)
-        except NoAdapter as error:
-            missing = error
-    if missing:
+        parts.append(check(job, runtime := targets.named(RUNTIME, for_runtime)))
+        checked.append(runtime)
+    except NoAdapter as missing:
         if for_runtime != general:  # options that only it takes
-            raise missing
+            raise
         finding = Finding("unchecked/runtime", (), NotChecked(missing.reason, missing.cure), target=RUNTIME)
         parts.append(Checked(TargetReport(RUNTIME, missing.reason, None), cases=[Case(finding, (), ())]))
     for name in job.also:

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -77,3 +78,27 @@ def test_the_level_is_the_deviation_or_of_one_value_its_size(actual, expected, l
 )
 def test_only_plain_values_under_the_default_tolerance_have_a_floor(output, has):
     assert has_floor(output) == has
+
+
+def test_a_departure_has_the_figures_of_its_report():
+    expected = normal(1, 8000) / 9
+    seen = departure(expected / 2, expected)
+    assert (seen.distance, seen.atol) == pytest.approx((0.5, np.abs(expected).max() / 2))
+    report = Standard({"y": Output("y", expected)}).assess({"y": expected}).outputs["y"].report
+    report.measures.spectral_db = 6.0
+    assert Departure.of(report, Standard({"y": Output("y", expected)}), "y", expected).spectral_db == 6.0
+
+
+def test_an_infinity_is_stray_only_where_the_reference_has_none():
+    masked = np.float32([1.5, -np.inf, 2.5])
+    assert [departure(got, masked).is_finite for got in (masked, masked[:2], masked[::2])] == [True, False, True]
+
+
+def test_a_draw_with_a_nan_vouches_for_nothing():
+    spoiled = Departure(0.1, atol=9.0, is_finite=False)
+    assert not Floor(Departure(0.1, atol=9.0), [DRAW, spoiled]).admits
+
+
+def test_a_class_among_values_has_no_floor():
+    output = Output("y", normal(4))
+    assert not has_floor(replace(output, parts=[replace(output.parts[0], holds="classes")]))

@@ -51,6 +51,7 @@ def test_a_cause_is_told_by_the_set_on_which_it_does_most():
 
 def test_a_finding_without_figures_keeps_its_count_and_gets_no_size():
     (case,) = across_sets([[charge("hazard").changed(count=5)], [charge("hazard")]], "wgpu")
+    assert across_sets([[charge("hazard")], [charge("hazard").changed(size=2.0)]], "t")[0].finding.input_set == 1
     assert (case.finding.count, case.finding.size) == (5, None)
 
 
@@ -174,3 +175,12 @@ def test_a_file_that_does_not_load():
         ("fault/refused-node-names", "same", "web"),
     ]
     assert refused([], [], "web") == []
+
+
+def test_a_tensor_that_was_not_measured_needs_no_tolerance():
+    assert smallest_atol([row("a", 0.5, within=False), row("b", None)], []) == 0.501
+
+
+def test_an_output_within_tolerance_is_no_drift():
+    (finding,) = concluded(part("t", rows=[row("a", 1e-9, within=False)], result=NEARLY), drift=True).findings
+    assert finding.size == 1e-9

@@ -1,0 +1,111 @@
+"""The floor on whole models: what it excuses, and what it must not."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+import ortdiff
+from ortdiff.search import floor
+from tests.models import model, node, normal
+from tests.tampering import blamed, case, compare_tampered, failing, rules
+
+LAST_BIT = {"t": lambda tensor: np.nextafter(tensor, np.inf)}
+CHAOS = node("Tanh", "x", "t"), node("Mul", "t k", "phase"), node("Sin", "phase", "wave")
+X, K = normal(2000), np.float32(3e7)
+
+
+def chaotic(*tail, **constants):
+    return case(*CHAOS, *tail, x=X, k=K, **constants)
+
+
+def through_half(name):
+    down, up = (node("Cast", *ends, to=to) for *ends, to in ((name, "h", 10), ("m", f"{name}32", TensorProto.FLOAT)))
+    return down, node("Mul", "h third", "m"), up
+
+
+@pytest.fixture
+def draws(monkeypatch):
+    made, noises = [], floor.noises
+    monkeypatch.setattr(floor, "noises", lambda *given: (made.append(n) or n for n in noises(*given)))
+    return made
+
+
+def test_a_scrambled_output_passes_after_one_draw(draws):
+    report = compare_tampered(*chaotic(), LAST_BIT)
+    assert (report.passed, len(draws)) == (True, 1)
+    assert report.outputs[0].floor > 1
+
+
+@pytest.mark.parametrize(("times", "count"), [(30, 4), (300, 1)])
+def test_draws_go_on_while_another_could_admit_the_output(draws, times, count):
+    """A draw moves the output by about 1e-4."""
+    wave, error = case(*CHAOS, x=X, k=np.float32(5e2)), times * 1e-4 * normal(2000, seed=5) * 0.7
+    with mock.patch("ortdiff.search.localise.Localiser.defects", return_value=[]):
+        report = compare_tampered(
+            *wave, {"wave": lambda y: y + error}, lambda piece: piece.as_shipped, target="ort:cpu"
+        )
+    assert report.outputs[0].distance / report.outputs[0].floor == pytest.approx(times, rel=0.6)
+    assert (report.passed, len(draws)) == (False, count)
+
+
+@pytest.mark.parametrize("wrong", [np.zeros_like, np.ones_like, lambda y: y / 3])
+def test_no_floor_admits_an_output_that_is_silent_or_flat(wrong, monkeypatch):
+    monkeypatch.setattr("ortdiff.search.localise.Localiser.defects", lambda *_, **__: [])
+    report = compare_tampered(*chaotic(), {"wave": wrong}, lambda piece: piece.as_shipped, target="ort:cpu")
+    assert list(failing(report)) == ["output/beyond-tolerance"]
+
+
+def test_a_fault_on_the_way_bars_it_though_the_fault_is_allowed():
+    report = compare_tampered(*chaotic(), {"t": lambda tensor: tensor * np.float32(1.01)}, allow="fault")
+    assert list(failing(report)) == ["output/beyond-tolerance"]
+
+
+def test_an_overflow_that_zeroes_an_unstable_output_fails():
+    norm = node("Mul", "z z", "square"), node("Div", "z square", "gain"), node("Cast", "gain", "g", to=1)
+    inputs = {"x": X, "z": np.float16([300])}
+    proto = model([*CHAOS, *norm, node("Mul", "wave g", "y")], inputs, constants={"k": K})
+    assert failing(ortdiff.compare(proto, inputs, "wgpu"))["precision/overflow"] == ["square"]
+
+
+def test_float16_behind_the_chaos_passes_and_before_it_does_not():
+    third = np.float16(1 / 3)
+    assert compare_tampered(*chaotic(*through_half("wave"), third=third), LAST_BIT).passed
+    before = case(CHAOS[0], *through_half("t"), node("Mul", "t32 k", "phase"), CHAOS[2], x=X, k=K, third=third)
+    report = ortdiff.compare(*before, "wgpu")
+    assert "amplifier/unstable-model" not in rules(report)
+    assert "m" in failing(report)["precision/rounding"]
+
+
+@pytest.mark.parametrize(("change", "passes"), [(0, True), (1e-5, False)])
+def test_a_changed_weight_is_no_floor(change, passes):
+    def scaled(weight):
+        nodes = node("Mul", "x w", "s"), node("Tanh", "s", "t"), *CHAOS[1:]
+        return case(*nodes, x=X, k=K, w=np.float32(weight * normal(2000, seed=1)))
+
+    report = compare_tampered(*scaled(1), LAST_BIT, against=scaled(1 + 4 * change)[0])
+    assert report.passed == passes
+
+
+def test_a_count_has_no_floor():
+    count = chaotic(node("Mul", "wave hundred", "scaled"), node("Floor", "scaled", "f"), node("CumSum", "f zero", "y"))
+    proto = model(count[0].graph.node, count[1], constants={"k": K, "hundred": np.float32(100), "zero": np.int64(0)})
+    assert not compare_tampered(proto, count[1], LAST_BIT).passed
+
+
+def test_a_nan_has_none_and_costs_no_draw(draws):
+    report = compare_tampered(*chaotic(), {"wave": lambda y: y * np.nan}, allow="fault")
+    assert (report.passed, draws) == (False, [])
+
+
+def test_several_causes_of_one_nan_are_each_told():
+    nodes = [node("Mul", "x x", "square"), node("Sub", "square square", "a")]
+    nodes += [node("Mul", "x tiny", "small"), node("Mul", "small tiny", "zero"), node("Div", "zero zero", "b")]
+    inputs = {"x": np.float16([300, 400, 500])}
+    proto = model([*nodes, node("Add", "a b", "y")], inputs, constants={"tiny": np.float16(2**-19)})
+    report = ortdiff.compare(proto, inputs, "wgpu")
+    causes = [finding for finding in report.findings if finding.kind == "precision" and finding.fails]
+    assert [finding.effect for finding in causes] == [1.0, 1.0]
+    assert "square" in blamed(report, "output")
+    assert "no finding explains" not in str(report)
