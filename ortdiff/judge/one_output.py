@@ -55,7 +55,6 @@ class Output:
         pair = (actual, expected) if ignored is None else _without(ignored, *map(as_one_tensor, (actual, expected)))
         figures, smallest_rtol = compare(self.name, *pair, self.tolerance)
         report = OutputReport(**vars(figures), is_cache=self.cache_of is not None)
-        report.ties = settled.ties if settled else self.followed
         if isinstance(expected, np.ndarray):
             report.shape, report.is_empty = list(expected.shape), not (expected.size or form)
         spoiled = Spoiled((self.name,), int(report.is_cache), report.atol, report.error, report.nonfinite, form)
@@ -74,6 +73,7 @@ class Output:
         if report.nonfinite:  # how alike the rest is says nothing
             report.measures, report.parts, report.within_tolerance = Measures(top1=report.measures.top1), [], False
             return Assessed(report, replace(spoiled, top_matches=_top_matches(told)), smallest_rtol, math.inf)
+        report.ties = settled.ties if settled else self.followed
         report.distance = max(each.report.distance or 0.0 for each in judged)
         report.within_tolerance = not told.spoiled
         if report.within_tolerance:  # so a top entry that has changed was as good as the reference's
@@ -128,11 +128,10 @@ def _laid_out(part: Part, value: Array, has_classes: object) -> Array:
 
 
 def _without(ignored: Array, actual: Array, expected: Array) -> tuple[Array, Array]:
-    """Rows stay rows: where only some of a row is ignored, that gets the reference's values."""
-    if expected.ndim < 2:
-        return actual[~ignored], expected[~ignored]
-    kept = ~ignored.all(-1)
-    return np.where(ignored, expected, actual).astype(actual.dtype)[kept], expected[kept]
+    """Rows stay rows. Where only some of one is ignored, that is masked on both sides."""
+    kept = ~ignored.all(-1) if expected.ndim > 1 else ~ignored
+    blank = -np.inf if is_float(expected) else 0
+    return np.where(ignored, blank, actual)[kept], np.where(ignored, blank, expected)[kept]
 
 
 def _strays(actual: Array, expected: Array) -> int:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
@@ -21,6 +22,7 @@ _SUMS_TO_ONE = 1e-3  # what float32 leaves of a sum over a vocabulary
 _KEEPING = (ops.MOVING - {"Concat", "Where"}) | ops.CASTING | ops.RESIZING | {"QuantizeLinear", "DequantizeLinear"}
 _KEEPING |= {"Clip", "ReduceMax", "MaxPool", "TopK", "If"}
 _RELABELLING = ops.VIEWS | ops.CASTING
+_BOUNDING = ops.NORMALISING | {"Div", "Tanh", "Sigmoid"}  # a Softmax of what they give is nearly flat
 _LINEAR = ops.AVERAGING | {"Add", "Sub", "Mul", "Where", "Relu", "BatchNormalization"}
 
 
@@ -31,16 +33,11 @@ class Part:
     holds: Holds = "values"
     classes: int = -1  # the axis
     spans: Mapping[int, tuple[int, int]] = field(default_factory=dict)  # by axis, where it does not take all of it
-    # What it is if the user asks for such a measure. A product with a weight may be logits, and a Sigmoid's result
-    # scores; but they may also be an embedding, or boxes.
-    may_hold: Holds | None = None
+    # A product may be logits and a Sigmoid's result scores, but they may also be an embedding, or boxes.
+    source: Literal["product", "sigmoid", "norm"] | None = None
 
     def of(self, value: Array) -> Array:
-        return (
-            value[tuple(slice(*self.spans.get(axis, [None])) for axis in range(-value.ndim, 0))]
-            if self.spans
-            else value
-        )
+        return value[(..., *(slice(*self.spans.get(axis, [None])) for axis in range(-value.ndim, 0)))]
 
     def takes(self, wish: Requirement, value: Array) -> bool:
         """Ids and counts stay exact, unless the requirement names their output."""
@@ -127,12 +124,10 @@ class _Tracer:
             if is_kept and (known := self._known(node, name, where, part)):
                 return [known]
             if node.op in ops.PRODUCTS | ops.MATRIX_PRODUCTS:
-                axis = 1 if "Conv" in node.op else len(self._axes.shapes[name]) - 1
-                may_hold: Holds | None = "logits" if any(map(self._is_weight, node.inputs[:2])) else None
-                return [replace(part, classes=self._own_axis(where, axis) or -1, may_hold=may_hold)]
+                return [replace(part, classes=self._channels(node, where), source="product")]
             is_scaled = node.op in _LINEAR or (node.op == "Div" and node.inputs[1] in model.constants)
             if not (is_scaled or node.op in _KEEPING) or not (earlier := _earlier(node, name, self._axes)):
-                break
+                return [replace(part, source="norm") if node.op in _BOUNDING else part]
             is_kept &= not is_scaled
             name, where = earlier, self._followed(name, earlier, where)
         return [part]
@@ -149,11 +144,17 @@ class _Tracer:
                 )
         if node.op in ("Softmax", "Sigmoid"):  # each is a probability by itself
             first = self.parts(node.inputs[0], self._followed(name, node.inputs[0], where), part)[0]
-            channels = self._value.ndim == 4 and self._value.shape[1] == 1  # an axis of length 1 cannot be followed
-            return replace(part, may_hold="scores", classes=-3 if channels else first.classes)
+            return replace(part, source="sigmoid", classes=first.classes)
         if node.op in ops.CASTING and node.inputs[0] in self._axes.integers and is_float(self._value):
             return replace(part, holds="whole-numbers")
         return None
+
+    def _channels(self, product: Node, where: Mapping[int, int]) -> int:
+        shape = self._axes.shapes[product.outputs[0]]
+        axis = 1 if "Conv" in product.op else len(shape) - 1
+        if self._value.ndim == len(shape) and self._value.shape[axis : axis + 1] == (1,):  # it cannot be followed
+            return axis - len(shape)
+        return self._own_axis(where, axis) or -1
 
     def _joined(self, node: Node, where: Mapping[int, int], part: Part) -> list[Part]:
         shapes = self._axes.shapes
@@ -174,13 +175,13 @@ class _Tracer:
             replace(each, spans={at: span for at, span in each.spans.items() if (at, span) != (own, whole)})
             for piece in pieces
             for each in piece
-        ]
+        ] or [part]
 
     def _merged(self, first: Sequence[Part], second: Sequence[Part], axis: int) -> list[Part] | None:
         """Neighbours that are laid out alike, hold the same and have the same scale."""
 
         def across(parts: Sequence[Part]) -> list[object]:
-            return [(part.holds, part.may_hold == "scores", {**part.spans, axis: None}) for part in parts]
+            return [(part.holds, part.source == "sigmoid", {**part.spans, axis: None}) for part in parts]
 
         if across(first) != across(second) or len({part.spans[axis] for part in (*first, *second)}) > 2:
             return None
@@ -199,9 +200,6 @@ class _Tracer:
     def _own_axis(self, where: Mapping[int, int], axis: int) -> int | None:
         return next((output - self._value.ndim for output, at in where.items() if at == axis), None)
 
-    def _is_weight(self, name: str) -> bool:
-        return _before(name, _KEEPING, self._axes)[0] in self._axes.model.constants
-
 
 def _by_sight(part: Part, name: str, value: Array, is_whole: bool) -> Part:
     """For what the graph left open: a Softmax that is spelled out, and what only a name or the values suggest."""
@@ -215,11 +213,11 @@ def _by_sight(part: Part, name: str, value: Array, is_whole: bool) -> Part:
         for axis in range(-1, -1 - value.ndim, -1):
             if value.shape[axis] > 1 and (np.abs(shares.sum(axis, np.float64) - 1) < _SUMS_TO_ONE).all():
                 return replace(part, holds="probabilities" if low >= 0 else "log-probabilities", classes=axis)
-    if "logit" in name.lower() and part.may_hold == "scores":
+    if "logit" in name.lower() and part.source == "sigmoid":
         return replace(part, holds="scores")
     if "logit" in name.lower():
         return replace(part, holds="logits") if value.ndim and value.shape[part.classes] > 1 else part
     # A few long rows that swing around zero within ±1.
     is_wave = value.shape[-1:] >= (4 * FRAME,) and value.size <= 8 * value.shape[-1] and -1.1 < low < 0 < high < 1.1
     is_named = value.shape[-1:] >= (FRAME,) and re.search("audio|wav|speech", name, re.IGNORECASE)
-    return replace(part, holds="audio", classes=-1) if is_whole and (is_wave or is_named) else part
+    return replace(part, holds="audio") if is_whole and (is_wave or is_named) else part

@@ -1,6 +1,6 @@
 """Which outputs each bound of `--require` is for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +10,11 @@ from ortdiff.judge.measures import FRAME
 from ortdiff.judge.outputs import Output, Standard
 from ortdiff.judge.parts import Part
 from ortdiff.judge.wgsl import is_float
+from ortdiff.judge.yardsticks import Yardstick
 from ortdiff.requirement import MEASURES, Requirement
-from ortdiff.text import closest, name_matches
+from ortdiff.results import Holds
+from ortdiff.text import closest, listed, name_matches
+from ortdiff.user_measures import UserMeasure
 
 _NEEDS = {
     "cosine": "several numbers that are not classes; a single number has a distance",
@@ -22,26 +25,40 @@ _NEEDS = {
 }
 
 
-def with_requirements(standard: Standard, requirements: Sequence[Requirement]) -> Standard:
-    """Refuses one that means nothing for any of the outputs that it names."""
-    outputs = dict(standard.outputs)
+def standard_of(
+    outputs: Mapping[str, Output], requirements: Sequence[Requirement], measures: Sequence[UserMeasure] = ()
+) -> Standard:
+    """Refuses a requirement that means nothing for any of the outputs that it names."""
+    held = dict(outputs)
     for wish in requirements:
-        named = {name: output for name, output in outputs.items() if name_matches(output.name, wish.output)}
+        named = {name: output for name, output in held.items() if name_matches(output.name, wish.output)}
         if not named:
-            known = [output.name for output in outputs.values()]
+            known = [output.name for output in held.values()]
             raise OrtdiffError(f"--require: this model has no output {wish.output!r}{closest(wish.output, known)}")
-        if wish.measure not in MEASURES:
-            continue
-        fitting = {name: output for name, output in named.items() if _fits(wish, output)}
-        if not fitting or wish.output != "*":  # the user says that there are such outputs
-            taken = {name: _taken_for(wish.measure, output) for name, output in named.items()}
-            fitting = {name: output for name, output in taken.items() if _fits(wish, output)}
-        if not fitting:
-            which = "no output of this model" if wish.output == "*" else f"no output named {wish.output!r}"
-            raise OrtdiffError(f"--require: {wish.measure} applies to {which}; it is for {_NEEDS[wish.measure]}")
-        outputs |= {name: replace(o, requirements=(*o.requirements, wish)) for name, o in fitting.items()}
-    own = [wish for wish in requirements if wish.measure not in MEASURES]
-    return replace(standard, outputs=outputs, required=own)
+        if wish.measure in MEASURES:
+            held |= {name: replace(o, requirements=(*o.requirements, wish)) for name, o in _meant(wish, named).items()}
+    bounds = ([wish for wish in requirements if wish.measure == measure.name] for measure in measures)
+    return Standard(held, [Yardstick(*pair, held) for pair in zip(measures, bounds, strict=True)])
+
+
+def _meant(wish: Requirement, named: Mapping[str, Output]) -> dict[str, Output]:
+    """Those known to fit it. Failing those, or by name, the user's word is taken that there is one."""
+    fitting = {name: output for name, output in named.items() if _fits(wish, output)}
+    if fitting and wish.output == "*":
+        return fitting
+    fitting = {name: taken for name, output in named.items() if _fits(wish, taken := _taken_for(wish, output))}
+    if not fitting:
+        which = "no output of this model" if wish.output == "*" else f"no output named {wish.output!r}"
+        raise OrtdiffError(f"--require: {wish.measure} applies to {which}; it is for {_NEEDS[wish.measure]}")
+    if len(fitting) > 1 and wish.output == "*":  # on a detector's boxes it would switch their tolerance off
+        names, bound = (
+            [o.name for o in fitting.values()],
+            f"{wish.measure}{'>=' if wish.at_least else '<='}{wish.bound:g}",
+        )
+        raise OrtdiffError(
+            f"--require: {wish.measure} may be meant for {listed(names)}; say which, as in '{names[0]}:{bound}'"
+        )
+    return fitting
 
 
 def _fits(wish: Requirement, output: Output) -> bool:
@@ -49,18 +66,23 @@ def _fits(wish: Requirement, output: Output) -> bool:
     return isinstance(value, np.ndarray) and any(part.takes(wish, value) for part in output.parts)
 
 
-def _taken_for(measure: str, output: Output) -> Output:
-    """With its parts as what they may be, where the measure is for that."""
+def _taken_for(wish: Requirement, output: Output) -> Output:
+    """With its parts as what the measure is for, where nothing speaks against that."""
     value = output.expected
     if not is_float(value) or output.cache_of is not None:
         return output
+    is_by_name = wish.output != "*" and len(output.parts) == 1
+    has_scores = any(part.source == "sigmoid" for part in output.parts)
 
-    def taken(part: Part) -> Part:
-        if part.holds == "values" and measure in ("top1", "kl") and part.may_hold:
-            has_choice = part.may_hold == "scores" or np.atleast_1d(part.of(value)).shape[part.classes] > 1
-            return replace(part, holds=part.may_hold) if has_choice else part
-        if part.holds == "values" and measure == "spectral_db" and part.of(value).shape[-1:] >= (FRAME,):
-            return replace(part, holds="audio", classes=-1)
-        return part
+    def holds(part: Part) -> Holds:
+        shape = np.atleast_1d(part.of(value)).shape
+        if wish.measure == "spectral_db":
+            return "audio" if shape[-1] >= FRAME else "values"
+        if part.source == "sigmoid":
+            return "scores"
+        may_be = (part.source == "product" and not has_scores) or (part.source is None and is_by_name)
+        return "logits" if may_be and shape[part.classes] > 1 else "values"
 
-    return replace(output, parts=[*map(taken, output.parts)])
+    if wish.measure in ("cosine", "distance"):
+        return output
+    return replace(output, parts=[replace(p, holds=holds(p)) if p.holds == "values" else p for p in output.parts])

@@ -28,6 +28,7 @@ MOST_TURNS = 4  # of runners-up: for one class, the five best
 class Settled:
     expected: Value
     ties: int
+    is_blend: bool = False  # its elements come from several evaluations
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +140,6 @@ class Ties:
             is_nearer = differences(actual, candidate) < np.nan_to_num(differences(actual, nearest), nan=np.inf)
             nearest = np.where(is_nearer, candidate, nearest).astype(first.dtype)
         moved = ~(differences(nearest, first) <= (tolerance * np.abs(first) if is_float(first) else 0))
-        most = max(self.count(name), *(each.flips for each in (self.walked, *self._leanings, *ranked)))
-        return Settled(
-            nearest, min(most, int(np.count_nonzero(moved))) if fitting([self.plain]) else max(1, self.count(name))
-        )
+        most = max(each.flips for each in (self.walked, *self._leanings, *ranked))
+        ties = min(most, int(np.count_nonzero(moved))) if fitting([self.plain]) else 1  # which changed a length
+        return Settled(nearest, ties, is_blend=True)

@@ -9,7 +9,7 @@ from ortdiff.judge.observation import operands
 from ortdiff.judge.outputs import Output, Standard
 from ortdiff.judge.padding import Padding
 from ortdiff.judge.parts import Part, caches_among, last_nodes, parts_of
-from ortdiff.judge.requirements import with_requirements
+from ortdiff.judge.requirements import standard_of
 from ortdiff.judge.wgsl import is_float
 from ortdiff.model.graph import Array, Node, Value
 from ortdiff.model.slicing import ancestors
@@ -59,7 +59,7 @@ class StandardMaker:
                 else None,
                 is_void=_is_void(value) or not self._void.isdisjoint(self._last[name]),
             )
-        return with_requirements(Standard(outputs, measures=requests.measures), requests.requirements)
+        return standard_of(outputs, requests.requirements, requests.measures)
 
 
 def _is_void(value: Value) -> bool:

@@ -59,6 +59,8 @@ def spoiled(seen: facts.Spoiled) -> str:
         return text
     if seen.share is None:
         return f"{text}\nno finding explains it; the error starts, or grows, at these nodes"
+    if seen.nonfinite and seen.follows_from:  # a large finite error may lie beneath
+        return f"{text}\nthey go when these nodes are computed exactly"
     unexplained = "" if seen.follows_from else "no single finding explains it; "
     return f"{text}\n{unexplained}{percent(seen.share)} of the error goes when these nodes are computed exactly"
 
