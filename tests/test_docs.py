@@ -55,7 +55,7 @@ def run_command(text, shown, capsys):
     printed = capsys.readouterr()
     assert status in (0, 1), f"{text}\n{printed.err}"
     if shown:
-        assert status == shown[0].startswith("FAIL"), f"{text}\n{printed.out}"
+        assert status == bool(re.match("FAIL|SHIP.*did not pass", shown[0])), f"{text}\n{printed.out}"
     for line in shown:
         pattern = re.escape(line.removesuffix(" …"))
         if "cosine" in line:  # what rounding leaves differs from one adapter to the next

@@ -1,12 +1,13 @@
 """What the HTML page's scripts read of one run. Its text is printable, and its numbers are finite."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ortdiff.observe.detail import HEAT_DECADES
 from ortdiff.report import drilldown, glossary, reasons, summary
 from ortdiff.report.data import Report
+from ortdiff.report.fix import FixReport
 from ortdiff.results import Generation, NodeReport, severity
 from ortdiff.text import figure, percent, plain, shape_text
 
@@ -28,8 +29,18 @@ def of(report: Report) -> dict[str, Any]:
             for finding in summary.ordered_findings(report)
         ],
         "budget": [{"nodes": places(entry.nodes), "share": percent(entry.share)} for entry in report.budget or ()],
+        "changes": _changes(report, positions) if isinstance(report, FixReport) else [],
         "steps": _steps(report.generation) if report.generation else [],
     }
+
+
+def _changes(report: FixReport, positions: Mapping[str, int]) -> list[dict[str, Any]]:
+    """The names are the original's. A node that was replaced opens as the last of its parts, which bear its name."""
+    places = {name.rpartition("/")[0]: place for name, place in positions.items()} | dict(positions)
+    return [
+        {"names": change.nodes, "nodes": [places[name] for name in change.nodes if name in places]}
+        for change in report.repair.changes
+    ]
 
 
 def _size(value: float | None) -> float:

@@ -4,6 +4,7 @@ import ast
 import itertools
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -204,7 +205,33 @@ def repaired(made, name):
 def test_a_repair_leads_with_its_changes(opened):
     page = opened(repaired(report([row("n")]), "n"))
     assert page.texts("h1")[0].startswith("FIXED fixed.onnx passes after 1 change")
-    assert page.texts(".repair p") == ["n computes in float32", "why: n overflows", "n: off by up to 9", "n: exact"]
+    assert page.texts(".repair p") == ["n computes in float32", "why: n overflows"]
+
+
+def test_the_page_of_a_real_repair_has_one_result_for_each_output(opened, tmp_path):
+    examples = Path(__file__).parents[2] / "examples"
+    made = ortdiff.fix(
+        examples / "hop.onnx", tmp_path / "fixed.onnx", examples / "hop.npy", arithmetic="low", config=False
+    )
+    page = opened(made)
+    assert page.texts(".outputs h2") == ["Outputs fixed.onnx on the target, against hop.onnx on the CPU"]
+    assert page.texts(".measure") == ["error 0%"] and "off by" not in page.texts(".repair")[0]
+    assert page.texts(".before")[0].startswith("Before the changes, samples_per_frame: off by up to 1")
+    page.click(".change .copy")
+    assert page.pasted() == "/hop/Div"
+    page.click(".change .chip")
+    assert page.texts("#selected h2")[0].startswith("/hop/Div/") and "/hop/Floor" in page.texts("#selected .chip")[-1]
+
+
+def test_the_changed_nodes_can_be_opened_and_copied(opened):
+    made = repaired(broken_llm(), "logits")
+    made.repair.changes[0].nodes = [*NORMS, "/in/a/branch/that/did/not/run"]
+    page = opened(made)
+    page.click(".change .rest")
+    page.click(".change .chip", 53)
+    assert page.texts("#selected h2") == NORMS[-1:]
+    page.click(".change .copy")
+    assert json.loads(page.pasted()) == made.repair.changes[0].nodes
 
 
 @pytest.mark.parametrize("wrap", ["alone", "matrix", "repair"])

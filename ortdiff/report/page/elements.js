@@ -62,8 +62,7 @@ function chips(nodes, limit) {
 }
 
 // The names are copied as a list that JavaScript, Python and TOML all read.
-function nodeList(nodes, limit) {
-  const names = () => JSON.stringify(nodes.map((node) => node.name));
-  const copy = nodes.length > 1 ? copyButton(`Copy ${grouped(nodes.length)} names`, names) : copyButton("Copy name", () => nodes[0].name);
+function nodeList(nodes, limit, names = nodes.map((node) => node.name)) {
+  const copy = names.length > 1 ? copyButton(`Copy ${grouped(names.length)} names`, () => JSON.stringify(names)) : copyButton("Copy name", () => names[0]);
   return element("div", { className: "node-list" }, chips(nodes, limit), copy);
 }

@@ -53,5 +53,6 @@ function readGraph(article) {
   });
   const budget = data.budget.map((group) => ({ ...group, nodes: at(group.nodes) }));
   for (const group of budget) for (const node of group.nodes) node.groups.push(group);
-  return { nodes, findings, budget, steps: data.steps, verdicts: data.verdicts };
+  const changes = data.changes.map((change) => ({ ...change, nodes: at(change.nodes) }));
+  return { nodes, findings, budget, changes, steps: data.steps, verdicts: data.verdicts };
 }

@@ -17,6 +17,10 @@ function start(article) {
     const { nodes } = graph.budget[entry.dataset.entry];
     if (nodes.length) entry.append(nodeList(nodes, 6));
   }
+  article.querySelectorAll(".change").forEach((entry, place) => {
+    const { nodes, names } = graph.changes[place];
+    if (names.length) entry.append(nodeList(nodes, 6, names));
+  });
   for (const button of article.querySelectorAll(".code .copy")) copyOnClick(button, () => button.previousSibling.textContent);
   const [depth, steps] = [".depth", ".steps"].map((selector) => article.querySelector(selector));
   new ResizeObserver(() => {
