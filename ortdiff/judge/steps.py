@@ -28,7 +28,7 @@ class Edge:
     own: Array  # how far the step's own arithmetic can
     periodic: bool  # boundaries one apart, rather than a single threshold
     operand_index: Array | None = None  # the flat index of the deciding element, where broadcasting does not give it
-    twins: Array | bool = False  # ties between equal values with equal radii: one computation, which errs alike
+    alike: Array | bool = False  # ties between equal values with equal radii: one computation, which errs alike
     ranks: bool = False  # its boundaries are the other values
 
     def at_risk(self) -> Array:
@@ -106,8 +106,8 @@ def _whole_numbers(value: Array, radius: Array | float, own: Array | float = 0.0
 
 def _threshold(first: Array, second: Array | float, first_radius: Array | float, second_radius: Array | float) -> Edge:
     gap = np.abs(first - second)
-    radius, twins = np.asarray(first_radius + second_radius), (gap == 0) & (first_radius == second_radius)
-    return Edge(first + second, gap, radius, np.zeros(()), periodic=False, twins=twins)
+    radius, alike = np.asarray(first_radius + second_radius), (gap == 0) & (first_radius == second_radius)
+    return Edge(first + second, gap, radius, np.zeros(()), periodic=False, alike=alike)
 
 
 def _quotient(inputs: Sequence[Array], radii: Radii, precision: Precision, offset: float = 0.0) -> Edge:
@@ -199,8 +199,8 @@ def _rank(node: Node, inputs: Sequence[Array], radii: Radii, precision: Precisio
         return np.moveaxis(array, -1, axis) if is_top_k or node.attributes.get("keepdims", 1) else array[..., 0]
 
     value, index = shaped(data[..., :count]), shaped(indices[..., :count])
-    twins = shaped(nearer(np.pad(pairs.twins, ends)))
-    return Edge(value, shaped(nearer(gap)), shaped(nearer(radius)), np.zeros(()), False, index, twins, ranks=True)
+    alike = shaped(nearer(np.pad(pairs.alike, ends)))
+    return Edge(value, shaped(nearer(gap)), shaped(nearer(radius)), np.zeros(()), False, index, alike, ranks=True)
 
 
 def _grid_sample(node: Node, inputs: Sequence[Array], radii: Radii, precision: Precision) -> Edge:
