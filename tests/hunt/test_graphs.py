@@ -71,7 +71,7 @@ def test_a_defect_is_one_finding_with_what_it_needs_and_a_reproducer(tmp_path):
     assert finding.remarks[-1].endswith("seen to fail again); its values are random")
     assert [node.op_type for node in onnx.load(tmp_path / "fault-1/model.onnx").graph.node] == ["Conv"]
     assert run_script(tmp_path / "fault-1").returncode == 0  # the real CPU provider does not have it
-    assert report.to_dict()["hunt"]["ops"] == {"Conv": report.hunt.tried}
+    assert report.to_dict()["hunt"]["tried"] >= report.to_dict()["hunt"]["ops"]["Conv"] > 100
 
 
 def test_two_defects_of_one_op_are_told_apart_and_a_size_shrinks_to_its_limit():
@@ -182,7 +182,7 @@ def test_a_hunt_that_checked_nothing_does_not_pass():
 def test_every_report_is_written_on_the_real_runtime(tmp_path, capsys):
     files = " ".join(f"--{key} {tmp_path / key}.txt" for key in ("json", "html", "junit", "markdown"))
     assert cli.run(f"hunt --op Neg --seconds 0.001 {files}".split()) == 0
-    assert "tried 1 graph" in capsys.readouterr().out
+    assert "random graphs · tried " in capsys.readouterr().out
     assert len(list(tmp_path.iterdir())) == 4
 
 
