@@ -67,7 +67,7 @@ class Chooser:
             for at in positions
         }
         choice = Choice(node, roundings, self._cpu.evaluate)
-        if changed or node.op in ORDERING or own[0].size > _SAMPLE or choice.is_open(inputs, own):
+        if changed or node.op in ORDERING or own[0].size > _SAMPLE_IF_FLIPPED or choice.is_open(inputs, own):
             self._choices[node] = choice
         outputs = choice.like(inputs, given, chosen) if changed else None
         if outputs:
