@@ -29,7 +29,7 @@ def boundary_hazard(trail: Trail) -> Charge | None:
     if inputs[0].size > _SCREENED_FROM and not trail.starts_from_whole_numbers() and _looks_like_noise(node, inputs):
         return None
     edge = steps.edge_of(node, inputs, trail.radii(), trail.precision)
-    edge = replace(edge, radius=np.where(edge.twins, 0.0, edge.radius))
+    edge = replace(edge, radius=np.where(edge.alike, 0.0, edge.radius))
     risky = edge.at_risk()
     if not risky.any() or not is_deliberate(trail, edge):
         return None
