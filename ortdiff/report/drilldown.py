@@ -97,5 +97,5 @@ def _histogram(detail: NodeDetail) -> list[Line]:
     lines = [[_label("histogram"), Segment("elements by error, as a share of the range", DIM)]]
     for item in filter(lambda item: item.count, detail.histogram):
         bar = "█" * math.ceil(BAR_WIDTH * math.log1p(item.count) / tallest)
-        lines.append([_label(""), Segment(f"{item.label:<9}{item.count:>11,} "), Segment(bar, CYAN)])
+        lines.append([_label(""), Segment(f"{item.label:<11}{item.count:>11,} "), Segment(bar, CYAN)])
     return lines

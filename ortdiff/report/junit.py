@@ -41,7 +41,8 @@ def _suite(report: Report | NotCompared, name: str) -> xml.Element:
         lines = summary.explanation(finding, report) or [""]
         test = case(f"{finding.kind}: {summary.blamed(finding)}")
         if finding.fails:
-            xml.SubElement(test, "failure", type=finding.kind, message=lines[0]).text = "\n".join(lines)
+            tag = "error" if finding.incomplete else "failure"  # as the exit status is 2, not 1
+            xml.SubElement(test, tag, type=finding.kind, message=lines[0]).text = "\n".join(lines)
             continue
         if finding.excused or finding.kind == "unchecked":  # neither is a pass
             xml.SubElement(test, "skipped", message=plain(finding.excused or lines[0]))

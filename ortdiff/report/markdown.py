@@ -72,6 +72,8 @@ def _matrix(matrix: Matrix) -> str:
     cells = map(_matrix_row, rows[:MAX_CELLS])
     word, answer = matrix.headline
     blocks = [f"## ortdiff: {word}", f"**{_code(answer, MAX_LINE)}**", _table(TITLES, cells)]
+    if cure := reasons.cure(*matrix.runs):
+        blocks.insert(2, _code(cure, MAX_LINE * 2))
     blocks.append("\n".join(f"- {_code(remark, MAX_LINE)}" for remark in matrix.remarks()[:MAX_NOTES]))
     is_cut = len(rows) > MAX_CELLS
     for row in rows:

@@ -52,9 +52,10 @@ def why_output_passes(output: OutputReport, report: Report) -> str | None:
     return f"passes: {excuse or 'the model is unstable, and the target is as close as another CPU would be'}"
 
 
-def cure(report: Report) -> str | None:
-    """For a runtime that could not be checked."""
-    cures = (seen.cure for finding in report.findings if isinstance(seen := finding.evidence, NotChecked))
+def cure(*runs: object) -> str | None:
+    """For a runtime that could not be checked in one of these."""
+    findings = (finding for run in runs if isinstance(run, Report) for finding in run.findings)
+    cures = (seen.cure for finding in findings if isinstance(seen := finding.evidence, NotChecked))
     return next((" ".join(prose(f"To check ONNX Runtime's kernels: {text}")) for text in cures), None)
 
 

@@ -154,3 +154,10 @@ def test_the_page_of_a_hunt_says_what_was_tried_and_plots_no_graph(opened):
     assert all(words in page.texts("main")[0] for words in REASONS[hunted]) and page.boxes(".depth") == []
     page.click(".finding .chip")
     assert page.texts("#selected h2") == ["Conv#a0"]
+
+
+def test_junit_has_an_error_where_the_status_is_2():
+    made = without_a_runtime()
+    assert 'errors="0" skipped="1"' in junit.render(made)
+    made.findings[0].fails = made.findings[0].incomplete = True
+    assert 'failures="0" errors="1"' in junit.render(made)
