@@ -8,8 +8,8 @@ import numpy as np
 
 from ortdiff.judge.compare import as_one_tensor
 from ortdiff.judge.outputs import Output, Standard
-from ortdiff.judge.tolerance import is_whole
-from ortdiff.judge.wgsl import is_float
+from ortdiff.judge.tolerance import DEFAULTS, is_whole
+from ortdiff.judge.wgsl import FLOAT16, is_float
 from ortdiff.model.graph import Array, Value
 from ortdiff.results import OutputReport
 
@@ -63,6 +63,14 @@ class Floor:
             and seen.atol <= FLOOR_MARGIN * max(draw.atol for draw in draws)
             and seen.spectral_db <= SPECTRAL_MARGIN * max(draw.spectral_db for draw in draws)
         )
+
+
+def is_slight(report: OutputReport) -> bool:
+    """What float16 alone may cost an output that float32 alone moves beyond tolerance, element by element.
+
+    No bound on single elements holds there anyway, so its default applies to the whole: in the L2 norm, and to the peak.
+    """
+    return all(figure is not None and figure <= DEFAULTS[FLOAT16] for figure in (report.distance, report.error))
 
 
 def has_floor(output: Output) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from ortdiff.findings import CAUSES, DEFECTS
-from ortdiff.judge.floor import FLOOR_MARGIN
+from ortdiff.judge.floor import FLOOR_MARGIN, is_slight
 from ortdiff.lab.experiment import Result
 from ortdiff.lab.lab import Lab
 from ortdiff.observe.cases import Case
@@ -139,7 +139,9 @@ class _Gathering:
         if not (lossy := lossy_nodes(self._run)):
             return []
         assessment = self._effects.with_only(lossy, optimised=True).assessment
-        return assessment.failing if assessment else list(self._run.standard.outputs)
+        if not assessment:
+            return list(self._run.standard.outputs)
+        return [name for name in assessment.failing if not is_slight(assessment.outputs[name].report)]
 
     def _with_budget(self, facts: Facts, recall: Recall | None) -> Facts:
         run, shipped = self._run, self._shipped
