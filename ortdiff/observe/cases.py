@@ -97,17 +97,17 @@ def _is_foreseen(case: Case) -> bool:
 
 
 def with_hazards_come_true(cases: Sequence[Case]) -> list[Case]:
-    """Such a hazard is the cause of a fault, or the same as a `precision` finding, whose twins it adds."""
+    """Such a hazard is the cause of a fault, or the same as a `precision` finding, to which it adds its nodes."""
     hazards = list(filter(_is_foreseen, cases))
     absorbed, result = [case for case in hazards if has_come_true(case, cases)], []
     for case in cases:
         finding = case.finding
         if finding.kind == "fault" and (met := [h.finding for h in hazards if set(h.accused) & set(case.accused)]):
             case = case.changed(remarks=tuple(Cause(each.rule, each.evidence) for each in met), fix=met[0].fix)
-        for twin in hazards:
-            if twin.changed(rule=twin.finding.rule.replace("hazard/", "precision/")).cause == case.cause:
-                absorbed.append(twin)
-                nodes = tuple(sorted({*case.nodes, *twin.nodes}, key=lambda node: node.index))
+        for hazard in hazards:
+            if hazard.changed(rule=hazard.finding.rule.replace("hazard/", "precision/")).cause == case.cause:
+                absorbed.append(hazard)
+                nodes = tuple(sorted({*case.nodes, *hazard.nodes}, key=lambda node: node.index))
                 case = replace(case, nodes=nodes).changed(nodes=tuple(node.name for node in nodes), count=len(nodes))
         result.append(case)
     return [case for case in result if case not in absorbed]
