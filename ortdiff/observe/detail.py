@@ -119,7 +119,8 @@ def _ulps(expected: Any, actual: Any) -> int | None:
 def _histogram(errors: Errors) -> list[Bin]:
     edges = [0.0, *(errors.scale * 10.0**decade for decade in DECADES), np.finfo(errors.sizes.dtype).max]
     above = [errors.sizes.size, *(int(np.count_nonzero(errors.sizes > edge)) for edge in edges), 0]
-    labels = ["equal", *(f"≤ 1e{decade}" for decade in DECADES), f"> 1e{DECADES[-1]}", "NaN/inf"]
+    shares = [f"{10.0**decade:.{max(-2 - decade, 0)}%}" for decade in DECADES]
+    labels = ["equal", *(f"≤ {share}" for share in shares), f"> {shares[-1]}", "NaN/inf"]
     bins = [Bin(label, more - fewer) for label, (more, fewer) in zip(labels, itertools.pairwise(above), strict=True)]
     last = max(position for position, item in enumerate(bins) if item.count)
     return bins[: last + 1]
