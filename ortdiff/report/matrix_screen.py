@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.segment import Segment
 
-from ortdiff.report import terminal
+from ortdiff.report import reasons, terminal
 from ortdiff.report.data import Report
 from ortdiff.report.lines import BOLD, DIM, GREEN, RED, YELLOW, Line, fitted, indent, paragraph
 from ortdiff.report.matrix import TITLES, Matrix, Row
@@ -22,6 +22,8 @@ def render(matrix: Matrix, width: int, view: terminal.View | None = None) -> lis
     word, answer = matrix.headline
     lead = Segment(f"{word}  ", BOLD + STYLES[word])
     head, remarks = paragraph(answer, width, BOLD, lead=lead), notes(matrix, width, view)
+    if cure := reasons.cure(*matrix.runs):
+        head += paragraph(cure, width, YELLOW, lead=indent(len(lead.text)))
     return joined([head, table(matrix.rows(), width), remarks, *own_reports(matrix, width, view)])
 
 
