@@ -23,7 +23,8 @@ _TRACED = 4  # elements
 def boundary_hazard(trail: Trail) -> Charge | None:
     node, trail = trail.step, without_corrected(trail)
     if ops.is_nearest_resize(node):
-        return resize.hazard(node, trail.inputs(node), trail.result(node))
+        is_on_cpu = trail.result(node).dtype == np.int32  # no WebGPU provider resizes those
+        return None if is_on_cpu else resize.hazard(node, trail.inputs(node), trail.result(node))
     if not (trail.nodes or node.op in steps.DIVIDING) or not steps.is_step(node, inputs := trail.inputs(node)):
         return None
     if inputs[0].size > _SCREENED_FROM and not trail.starts_from_whole_numbers() and _looks_like_noise(node, inputs):

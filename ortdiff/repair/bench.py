@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, islice, repeat
+from itertools import chain, islice, repeat, tee
 from typing import Literal
 
 from ortdiff.errors import OrtdiffError, TargetFailed
@@ -70,11 +70,18 @@ class Trial:
 
     @property
     def passes(self) -> bool:
-        return all(result.passes for result in self.results.values())
+        return not self.failing
 
     @property
     def error(self) -> float:
         return max(result.error() for result in self.results.values())
+
+    @property
+    def failing(self) -> list[Sample]:
+        return [sample for sample, result in self.results.items() if not result.passes]
+
+    def of(self, samples: Sequence[Sample]) -> "Trial":
+        return Trial({sample: self.results[sample] for sample in samples})
 
     @property
     def worst(self) -> Result:
@@ -165,21 +172,30 @@ class Bench:
             except Unfit as unfit:
                 known |= dict.fromkeys(missing, Result(None, failure=str(unfit)))
             self.slowest = max(self.slowest, time.monotonic() - started)
-        return Trial({each: each.within_floor(known[each], wide and wide.results.get(each)) for each in samples})
+        return Trial({each: each.within_floor(known[each], wide.results[each] if wide else None) for each in samples})
+
+    def has_failed(self, changes: Sequence[Change], wide: Trial) -> bool:
+        """In an earlier trial, with fewer samples."""
+        known = self._results.get(_key(changes), {})
+        return any(
+            not each.within_floor(known[each], wide.results[each]).passes for each in wide.results.keys() & known
+        )
 
     def run(self, model: Model, samples: Sequence[Sample], target: Target) -> dict[Sample, Result]:
         shipped = Lab([], target).ship([sample.shipment(model) for sample in samples])
         return {sample: sample.result(got) for sample, got in zip(samples, shipped, strict=True)}
 
-    def each(self, changes: Sequence[Change], samples: Iterator[Sample]) -> Iterator[tuple[Sample, Result]]:
-        """On one session. A sample is taken only when its result is asked for."""
-        model, known, taken = self.built(changes)[1], self._results.setdefault(_key(changes), {}), list[Sample]()
-        shipments = (taken.append(sample) or sample.shipment(model) for sample in samples)  # type: ignore[func-returns-value]
-        with closing(ship_each(shipments, self.assignment.main)) as results:
-            for got in results:
+    def run_each(self, changes: Sequence[Change], samples: Iterator[Sample]) -> list[Sample]:
+        """On one session, for later trials to know. The next sample is asked for only when the last has run."""
+        model, known = self.built(changes)[1], self._results.setdefault(_key(changes), {})
+        samples, taken = tee(samples)
+        ran = []
+        with closing(ship_each((sample.shipment(model) for sample in samples), self.assignment.main)) as results:
+            for got, sample in zip(results, taken, strict=True):
+                ran.append(sample)
                 if not isinstance(got, TargetFailed):  # a failure counts only if it repeats, which a trial sees to
-                    known[taken[-1]] = taken[-1].result(got)
-                yield taken[-1], taken[-1].result(got)
+                    known[sample] = sample.result(got)
+        return ran
 
     def timed(self, model: Model) -> Trial:
         """On the given sets, with the first one's best time. Our own kernels are not what ships, and are not timed."""
@@ -267,7 +283,7 @@ class Bench:
         assignment, model = self.assignment, self.assignment.model
         narrow = set(model.graph.outputs)
         if assignment.to not in ("float16", "float16-weights"):
-            halves = {value.name for value in assignment.draft.values() if float_type(value) == FLOAT16}
+            halves = {value.name or "" for value in assignment.draft.values() if float_type(value) == FLOAT16}
             computed = {
                 model.producers[name] for name in halves & model.producers.keys() if name not in model.constants
             }
@@ -276,4 +292,7 @@ class Bench:
 
 
 def _key(changes: Sequence[Change]) -> object:
-    return tuple((change.rewrite, change.nodes, change.cause == "weights") for change in changes)
+    """The same for all that give one model, whatever the reasons."""
+    wide = frozenset(name for change in changes if change.widens for name in change.nodes)
+    exact = frozenset(name for change in changes if change.keeps_weights for name in change.nodes)
+    return wide, exact, tuple((change.rewrite, change.nodes) for change in changes if not change.widens)

@@ -11,13 +11,21 @@ Precaution: TypeAlias = Literal[
 ]
 Conversion: TypeAlias = Literal["float16", "float16-weights", "float32"]
 # How the written model did on a varied input.
-Outcome: TypeAlias = Literal["right", "unstable", "wrong", "not-run"]
+Outcome: TypeAlias = Literal["right", "unstable", "sensitive", "wrong", "not-run"]
 
 CONVERSIONS: tuple[Conversion, ...] = get_args(Conversion)
 WIDEN = "float32"
 LOADING = ("ir-version", "opset", "node-names", "types")
 ON_STEPS: tuple[Action, ...] = ("exact-quotient", "snap", "margin", "integer-remainder", "round-scores")
-ON_NODES: tuple[Action, ...] = ("integer-indices", "reduce-range", "stages", "two-pass", "safe-angle", "avoid-kernel")
+ON_NODES: tuple[Action, ...] = (
+    "integer-indices",
+    "reduce-range",
+    "stages",
+    "two-pass",
+    "safe-angle",
+    "unsigned-weights",
+    "avoid-kernel",
+)
 REPAIRED: tuple[Action, ...] = (*ON_STEPS, *ON_NODES, "float32", "loadable")
 
 
@@ -31,6 +39,10 @@ class Change:
     @property
     def widens(self) -> bool:
         return self.rewrite == WIDEN and bool(self.nodes)
+
+    @property
+    def keeps_weights(self) -> bool:
+        return self.cause in ("weights", "not-run")
 
     @property
     def rewrites_nodes(self) -> bool:

@@ -38,7 +38,8 @@ def narrow(draft: Draft, keep: Iterable[str], exact: Collection[str] = ()) -> li
     prepare(draft)
     floats = [node for node in draft.nodes.values() if uses_type(node, FLOAT32) and not is_op(node, "Constant")]
     unfit = {value for value in draft.values() if value.meta.get(_STORED, True) is None}
-    unfit |= {value for name in exact for value in draft.nodes[name].inputs if value and is_weight(value)}
+    precise = {draft.nodes[name] for name in exact} | _deciding(draft)
+    unfit |= {value for node in precise for value in node.inputs if value and is_weight(value)}
     kept = {draft.nodes[name] for name in keep if name in draft.nodes}
     kept |= {
         node for node in floats if _must_stay(node, draft.opset) or not unfit.isdisjoint((*node.inputs, *node.outputs))
@@ -74,7 +75,7 @@ def narrow_weights(draft: Draft) -> None:
 def weights(draft: Draft) -> list[ir.Value]:
     """Those that float16 can hold, and that decide no rounding directly."""
     prepare(draft)
-    deciding = {node for step in draft.nodes.values() if is_rounding(step) for node in trail(step)}
+    deciding = _deciding(draft)
 
     def is_learned(value: ir.Value) -> bool:
         is_factor = any(node.op_type in PRODUCTS | {"Gather"} for node in value.consumers())
@@ -91,6 +92,10 @@ def computes_in_float16(draft: Draft) -> bool:
 
 def holds_float16(draft: Draft) -> bool:
     return any(float_type(value) == FLOAT16 for value in draft.values())
+
+
+def _deciding(draft: Draft) -> set[ir.Node]:
+    return {node for step in draft.nodes.values() if is_rounding(step) for node in trail(step)}
 
 
 def _must_stay(node: ir.Node, opset: int) -> bool:

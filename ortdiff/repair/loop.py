@@ -17,7 +17,8 @@ from ortdiff.repair.node_search import NodeSearch
 from ortdiff.repair.plan import origin
 from ortdiff.repair.precision import Precision, lowered
 from ortdiff.repair.samples import Sample
-from ortdiff.repair.verification import outcome, try_varied
+from ortdiff.repair.verification import outcomes, try_varied
+from ortdiff.text import counted
 from ortdiff.verdict.refused import refused
 
 MAX_ROUNDS = 8  # of whole comparisons
@@ -35,7 +36,7 @@ class Loop:
         self._is_careful = self._ran_out = False
         self._refuted: set[tuple[str, str]] = set()  # a rewrite and a node
         self._hopeless: set[tuple[str, tuple[str, ...]]] = set()  # a rule and its nodes
-        self._beyond_repair: set[Sample] = set()
+        self._answered: set[Sample] = set()  # the varied inputs that the search has gone on with
 
     def run(self) -> Repaired:
         """An interrupt is passed on only if no draft has passed yet."""
@@ -63,7 +64,7 @@ class Loop:
             if self._assignment.passes(comparison) and (not repaired.trial or repaired.trial.passes):
                 self._best = repaired
             if rounds_left and self._has_time():
-                self._mend(self._assignment.wanted(comparison), known)
+                self._mend(self._assignment.wanted(comparison), repaired.changes)
             if self._changes == known:
                 break
         return repaired if self._best is repaired else self._no_worse(repaired)
@@ -80,106 +81,109 @@ class Loop:
             changes, trial = self._settled()
             if not changes:
                 return Repaired([], None)
-            results = try_varied(bench, changes) if trial.passes else {}
-            failed = [each for each, result in results.items() if not result.passes and each not in bench.further]
-            failed = [each for each in failed if each not in self._beyond_repair]
-            if failed and self._refute_on_cpu(failed):
-                continue
-            wide = self._all_wide(self._changes) if self._wide else None
-            outcomes = {each: outcome(bench, each, changes, wide) for each in results}
-            failed = [each for each in failed if outcomes[each] == "wrong"]
+            if not trial.passes:
+                return Repaired(changes, trial.of(bench.given))
+            is_rounded = self._wide is not None or self._assignment.to == "float16-weights"
+            found = outcomes(bench, try_varied(bench, changes), changes, self._all_wide() if is_rounded else None)
+            failed = [each for each in found if found[each] == "wrong" and each not in self._answered]
             if not failed or not self._has_time():
-                given = Trial({sample: trial.results[sample] for sample in bench.given})
-                varied = [(each.label, outcomes.get(each, "not-run")) for each in bench.varied] if trial.passes else []
-                repaired = Repaired(changes, given, varied=varied)
-                self._best = repaired if trial.passes and not (self._best and self._best.comparison) else self._best
-                return repaired
-            bench.further += failed
+                varied = [(each.label, found.get(each, "not-run")) for each in bench.varied]
+                return self._keep(Repaired(changes, trial.of(bench.given), varied=varied))
+            if not self._refute_on_cpu(failed):
+                bench.further += failed
+                self._answered.update(failed)
 
     def _settled(self) -> tuple[list[Change], Trial]:
         """The changes that get every sample right with the least in float32, or else those that are called for."""
         bench, precision = self._bench, self._precision
         self._searched, self._wide = [], None
         if not self._is_careful:
-            trial = self._working([])
+            trial = self._without_lost(self._working([], "the repairs"))
             if not self._is_careful:  # a finding may have called for float32
                 return list(self._changes), trial
-        wide = self._working(self._all_wide(self._changes)[len(self._changes) :], "all arithmetic in float32")
-        if not wide.passes and self._assignment.to:
-            wide = self._with_exact_weights(wide)
-        if not self._has_time() and wide.passes:
-            return self._all_wide(self._changes), wide
+        wide = self._widest()
+        if wide.passes and not self._has_time():
+            return self._all_wide(), wide
         self._wide = wide
         for change in precision.precautions:
             assert change.cause
             self._changes += precision.widened(change.nodes, change.cause, self._changes)
         trial = self._tried([], "float16 but for the precautions")
         if wide.passes and trial.error == math.inf and self._has_time():
-            self._mend(bench.causes([*self._changes, *self._searched], _failing(trial)), list(self._changes))
+            self._mend(bench.causes([*self._changes, *self._searched], trial.failing), list(self._changes))
             trial = self._tried([], "float16 but for what was found")
         if trial.passes or not wide.passes:
             return [*self._changes, *self._searched], trial
 
         def passes(narrow: set[str]) -> bool:
-            return self._tried(self._all_but(narrow), f"float16 in {len(narrow):,} nodes").passes
+            rest = self._all_but(narrow)
+            is_known = bench.has_failed([*self._changes, *self._searched, *rest], wide)
+            return not is_known and self._tried(rest, f"float16 in {counted(len(narrow), 'more node')}").passes
 
-        rest = self._all_but(lowered(precision.arithmetic([*self._changes, *self._searched]), passes, self._has_time))
+        narrow = lowered(precision.arithmetic([*self._changes, *self._searched]), passes, self._has_time)
+        if not narrow:
+            return [*self._changes, *self._searched, *self._all_but(set(), "budget")], wide
+        rest = self._all_but(narrow, "unfinished" if self._ran_out else "budget")
         return [*self._changes, *self._searched, *rest], self._tried(rest, "the result")
 
-    def _working(self, more: Sequence[Change], what: str = "the repairs") -> Trial:
-        """With the defects mended that keep it from passing. A varied input on which it still fails is given up."""
-        bench, known = self._bench, list(self._changes)
-        trial = self._tried(more, what)
-        if not trial.passes and (self._best is None or self._has_time()):
-            causes = bench.causes([*known, *more], _failing(trial))
-            self._mend([finding for finding in causes if finding.kind in DEFECTS or not self._is_careful], known)
-            trial = self._tried(more, what)
-        if self._assignment.to != "float16":
-            return self._without_lost(trial)
-        return trial
-
-    def _without_lost(self, trial: Trial) -> Trial:
-        lost = [sample for sample in _failing(trial) if sample.label]
-        self._beyond_repair.update(lost)
-        self._bench.further = [sample for sample in self._bench.further if sample not in lost]
-        return Trial({sample: result for sample, result in trial.results.items() if sample not in lost})
-
-    def _with_exact_weights(self, rounded: Trial) -> Trial:
-        """If rounding the weights is what fails, as few of them as will do stay float32."""
-        groups = self._precision.weights()
+    def _widest(self) -> Trial:
+        """With all arithmetic in float32. If rounding the weights is what fails, as few as will do stay float32."""
+        what, groups = "all arithmetic in float32", self._precision.weights()
+        rounded = self._tried(self._all_but(set()), what)
+        if rounded.passes or self._assignment.to != "float16":
+            return self._without_lost(self._working(self._all_but(set()), what))
 
         def tried(narrow: set[str]) -> Trial:
             exact = tuple(name for group in groups for name in group.nodes if name not in narrow)
             self._searched = [Change(WIDEN, exact, "weights")] * bool(exact)
-            return self._tried(self._all_but(set()), f"float16 weights in {len(narrow):,} nodes")
+            return self._tried(self._all_but(set()), f"float16 weights in {counted(len(narrow), 'node')}")
 
-        exact = self._without_lost(tried(set()))
-        if not exact.passes or all(rounded.results[sample].passes for sample in exact.results):
-            self._searched = []
-            return Trial({sample: rounded.results[sample] for sample in exact.results})
+        tried(set())
+        exact = self._without_lost(self._working(self._all_but(set()), "float32 weights"))
+        everything = {name for group in groups for name in group.nodes}
+        if (rounded := tried(everything)).passes or not exact.passes:
+            return rounded
         return tried(lowered(groups, lambda narrow: tried(narrow).passes, self._has_time))
+
+    def _working(self, more: Sequence[Change], what: str) -> Trial:
+        """With the defects mended that keep it from passing."""
+        known, trial = list(self._changes), self._tried(more, what)
+        if not trial.passes and (self._best is None or self._has_time()):
+            causes = self._bench.causes([*known, *self._searched, *more], trial.failing)
+            self._mend([each for each in causes if each.kind in DEFECTS or not self._is_careful], [*known, *more])
+        return self._tried(more, what)
+
+    def _without_lost(self, trial: Trial) -> Trial:
+        """A varied input on which the best that can be done fails is given up."""
+        self._bench.further = [sample for sample in self._bench.further if sample not in trial.failing]
+        return trial.of(self._bench.samples)
 
     def _tried(self, more: Sequence[Change], what: str) -> Trial:
         changes = [*self._changes, *self._searched, *more]
         trial = self._bench.trial(changes, f"trying {what}", self._wide)
-        if trial.passes and changes and not (self._best and self._best.comparison):
-            given = Trial({sample: trial.results[sample] for sample in self._bench.given})
-            unfinished = [replace(each, cause="unfinished") if each.cause == "budget" else each for each in changes]
-            self._best = Repaired(unfinished, given)
+        if trial.passes and changes:
+            self._keep(Repaired(changes, trial.of(self._bench.given)))
         return trial
 
-    def _all_but(self, narrow: set[str], why: Precaution = "budget") -> list[Change]:
+    def _keep(self, passing: Repaired) -> Repaired:
+        """For when the search is stopped. One that has passed a whole comparison is better."""
+        if not (self._best and self._best.comparison):
+            self._best = passing
+        return passing
+
+    def _all_but(self, narrow: set[str], why: Precaution = "unfinished") -> list[Change]:
         names = [name for name in self._precision.candidates if name not in narrow]
         return self._precision.widened(names, why, [*self._changes, *self._searched])
 
-    def _all_wide(self, changes: Sequence[Change]) -> list[Change]:
-        return [*changes, *self._searched, *self._all_but(set(), "unfinished")]
+    def _all_wide(self) -> list[Change]:
+        return [*self._changes, *self._searched, *self._all_but(set())]
 
     def _mend(self, findings: Sequence[Finding], compared: Sequence[Change]) -> None:
         for finding in findings:
             if not finding.fix or finding.fix.action not in _TRIED or not finding.nodes:
                 continue
-            if finding.fix.action == WIDEN and (widened := self._precision.for_finding(finding, self._changes)):
+            may_widen = finding.fix.action == WIDEN or (finding.kind == "fault" and self._is_careful)
+            if may_widen and (widened := self._precision.for_finding(finding, [*self._changes, *compared])):
                 self._changes += widened
                 self._is_careful = True
             elif (finding.fix.action != WIDEN or finding.kind == "fault") and (self._has_time() or not self._best):
@@ -205,18 +209,19 @@ class Loop:
         converts = self._assignment.to == "float16"
         seen = [change for change in kept if not converts or change.rewrites_nodes or change.rewrite in LOADING]
         if found := NodeSearch(self._bench, finding, seen, self._refuted).changes():
-            names = [*blamed, *(name for change in found for name in change.nodes)]
-            self._changes = [*kept, *found, *(self._precision.widened(names, finding, kept) if converts else ())]
+            self._changes = [*kept, *found]
         else:
             self._hopeless.add((finding.rule, blamed))
 
     def _refute_on_cpu(self, samples: Sequence[Sample]) -> bool:
-        """Takes back the rewrites that change what the CPU computes for these. Whether there were any."""
+        """Takes back the rewrites that change what their nodes compute for these. Whether there were any."""
         bench, known = self._bench, self._changes
         causes = {id(change.cause): change.cause for change in known if change.rewrites_nodes}
         for cause in causes.values():
             own = [change for change in known if change.cause is cause]
-            excerpts = (Excerpt.whole(sample.shipment(self._assignment.model)) for sample in samples)
+            names = [name for change in own for name in change.nodes]
+            shipments = (sample.shipment(self._assignment.model) for sample in samples)
+            excerpts = (Excerpt.around(names, self._original, each, with_trail=True) for each in shipments)
             if not all(excerpt.is_same(bench.built([]), bench.built(own)) for excerpt in excerpts):
                 self._refuted |= {(change.rewrite, name) for change in own for name in change.nodes}
                 self._changes = [change for change in self._changes if change not in own]
@@ -240,8 +245,8 @@ class Loop:
         return Repaired([], None, unchanged)
 
     def _retreats(self) -> Iterator[list[Change]]:
-        yield self._all_wide(self._changes)
-        yield [change for change in self._all_wide(self._changes) if not change.rewrites_nodes]
+        yield self._all_wide()
+        yield [change for change in self._all_wide() if not change.rewrites_nodes]
 
     def _learn_ranks(self) -> None:
         run = self._bench.given[0].run
@@ -264,7 +269,3 @@ class Loop:
                 with suppress(Unfit):
                     changes += [change] * Excerpt.whole(whole).is_same(bench.built([]), bench.built([change]))
         return changes
-
-
-def _failing(trial: Trial) -> list[Sample]:
-    return [sample for sample, result in trial.results.items() if not result.passes]

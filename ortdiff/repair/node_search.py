@@ -151,7 +151,7 @@ class NodeSearch:
         if finding.only_as_shipped or finding.after_sets:
             results = self._bench.run(model, self._bench.samples, self._target).values()
             return _Seen(frozenset(), all(each.passes for each in results), max(each.error() for each in results))
-        is_predicted = finding.kind != "fault" and not excerpt.is_whole
+        is_predicted = (self._is_on_steps or self._action == "integer-indices") and not excerpt.is_whole
         part, feeds = excerpt.of(draft, model)
         troubles, passes, error = set[tuple[str, str, str]](), True, 0.0
         for target in [self._target, *(self._bench.simulated if is_predicted else ())]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ortdiff.findings import Finding
 from ortdiff.repair.catalogue import REWRITES
 from ortdiff.repair.changes import CONVERSIONS, Change
 from ortdiff.repair.draft import Draft
@@ -15,10 +16,10 @@ def applied(original: Draft, changes: Sequence[Change]) -> Draft:
     """Raises `Unfit` if a change does not apply. Types come first, so that new nodes have those of the old."""
     draft = original.copy()
     wide = [name for change in changes if change.widens for name in change.nodes]
-    exact = [name for change in changes if change.cause in ("weights", "not-run", "positions") for name in change.nodes]
+    exact = [name for change in changes if change.keeps_weights for name in change.nodes]
     match next((change.rewrite for change in changes if change.rewrite in CONVERSIONS and not change.nodes), None):
         case "float16":
-            narrow(draft, wide, exact)
+            narrow(draft, wide + [name for change in changes if change.rewrites_nodes for name in _seen(change)], exact)
         case "float16-weights":
             narrow_weights(draft)
         case "float32":
@@ -32,6 +33,11 @@ def applied(original: Draft, changes: Sequence[Change]) -> Draft:
             for name in change.nodes:
                 REWRITES[change.rewrite].apply(Edit(draft, draft.node(name)))
     return draft
+
+
+def _seen(change: Change) -> tuple[str, ...]:
+    """A conversion leaves these in float32, in which the rewrite was tried."""
+    return (*change.nodes, *(change.cause.nodes if isinstance(change.cause, Finding) else ()))
 
 
 def origin(name: str, original: Draft) -> str:

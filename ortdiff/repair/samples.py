@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ortdiff.errors import CannotRun, OrtdiffError, TargetFailed
 from ortdiff.hunt.varied import Variations
-from ortdiff.judge.floor import Departure, Floor
+from ortdiff.judge.floor import Departure, Floor, is_slight
 from ortdiff.judge.observation import OMITTED, Values
 from ortdiff.judge.outputs import Output, Standard
 from ortdiff.judge.wgsl import FLOAT16, is_float
@@ -40,7 +40,7 @@ class Sample:
     run: Run  # of the original
     standard: Standard
     work: float
-    floors: dict[str, Floor] = field(default_factory=dict)  # of the outputs that float32 alone moves beyond tolerance
+    floors: dict[str, Floor] | None = None  # of the outputs that float32 alone moves beyond tolerance
 
     def feeds_for(self, model: Model) -> dict[str, Value]:
         return typed(self.feeds, declared_inputs(model))
@@ -58,39 +58,46 @@ class Sample:
         outputs = {name: with_nans_of(output.expected, got[name]) for name, output in self.standard.outputs.items()}
         return Result(self.standard.assess(outputs), outputs)
 
-    def has_stray_nan(self, result: Result) -> bool:
-        assessed = result.assessment.outputs.items() if result.assessment else ()
-        return not all(
-            Departure.of(o.report, self.standard, name, result.outputs[name]).is_finite for name, o in assessed
-        )
+    def is_finite(self, result: Result) -> bool:
+        """Wherever the original is, though its shapes may differ."""
+        return bool(result.assessment) and all(self._departure(result, name).is_finite for name in result.outputs)
 
     def within_floor(self, result: Result, wide: Result | None) -> Result:
-        """`wide` is the same model with all its arithmetic in float32, and None if this is that one."""
+        """`wide` is the same model with all its arithmetic in float32, and None if this is that one.
+
+        What float16 adds to it is no floor. It must be slight, and leave the outputs about as far off as they were.
+        """
         if result.passes or not result.assessment:
             return result
-        if wide is None and not self.label and not self.floors:
-            floors = measure_floors(self.run, result.outputs).items()
-            self.floors = {name: replace(f, draws=(*f.draws, f.seen)) for name, f in floors if f.admits}
-        if not self.floors.keys() >= set(result.assessment.failing):
+        if wide is None and not self.label and self.floors is None and result.error() < np.inf:
+            self.floors = {name: f for name, f in measure_floors(self.run, result.outputs).items() if f.admits}
+        floors, seen = self.floors or {}, result
+        if not floors.keys() >= set(result.assessment.failing):
             return result
-        outputs = result.outputs
         if wide is not None:
-            if not self.is_near(result, wide):
+            seen = self.result({name: _farther(got, wide.outputs.get(name)) for name, got in result.outputs.items()})
+            if not self.is_near(seen, wide):
                 return result
-            outputs = outputs | {name: _farther(outputs[name], wide.outputs[name]) for name in self.floors}
-        assessed, spared = dict(result.assessment.outputs), self.standard.assess(outputs).outputs
-        for name, floor in self.floors.items():
-            if replace(floor, seen=Departure.of(spared[name].report, self.standard, name, outputs[name])).admits:
+        assessed = dict(result.assessment.outputs)
+        for name, floor in floors.items():
+            draws = floor.draws if wide is None else [self._departure(wide, name)]
+            if Floor(self._departure(seen, name), draws).admits:
                 report = replace(assessed[name].report, floor=floor.distance)
                 assessed[name] = replace(assessed[name], report=report, spoiled=None)
         return replace(result, assessment=replace(result.assessment, outputs=assessed))
 
     def is_near(self, result: Result, other: Result) -> bool:
-        """Within tolerance of another run on the target, whose shapes may not be the reference's."""
+        """To another run on the target, whose shapes may not be the reference's."""
         if not result.assessment or not other.assessment:
             return False
-        around = self.standard.around(other.outputs) if other.error() < np.inf else _plain(self.standard, other.outputs)
-        return not around.assess(result.outputs).failing
+        outputs = self.standard.outputs.items()
+        around = Standard({name: Output(each.name, other.outputs[name], each.tolerance) for name, each in outputs})
+        assessed = around.assess(result.outputs)
+        return all(is_slight(assessed.outputs[name].report) for name in assessed.failing)
+
+    def _departure(self, result: Result, name: str) -> Departure:
+        assert result.assessment
+        return Departure.of(result.assessment.outputs[name].report, self.standard, name, result.outputs[name])
 
 
 class Sampler:
@@ -173,9 +180,5 @@ def with_nans_of(expected: Value, value: Value) -> Value:
 
 
 def _farther(value: Value, start: Value) -> Value:
-    return start + _SPARE * (value - start) if is_float(value) and is_float(start) else value
-
-
-def _plain(standard: Standard, expected: Outputs) -> Standard:
-    outputs = standard.outputs.items()
-    return Standard({name: Output(each.name, expected[name], each.tolerance) for name, each in outputs})
+    is_alike = is_float(value) and is_float(start) and value.shape == start.shape
+    return start + _SPARE * (value - start) if is_alike else value  # type: ignore[operator]

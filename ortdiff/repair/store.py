@@ -26,7 +26,7 @@ class Original:
 
     def __init__(self, path: Path, loaded: Model) -> None:
         self.path = path
-        proto = _without_weights(path)
+        proto = without_weights(path)
         locations = dict.fromkeys(entry.value for entry in _location_entries(proto))
         self._locations = [location for location in locations if location != OWN_FILE]
         self.draft = Draft.of(proto, loaded)
@@ -100,7 +100,7 @@ class Original:
                         shape=ir.Shape(tensor.shape.numpy()),
                         name="",
                         doc_string=tensor.doc_string,
-                        metadata_props=tensor.metadata_props,
+                        metadata_props=dict(tensor.metadata_props),
                     )
                     data.write(tensor.tobytes())
                     if node := value.producer():
@@ -120,13 +120,13 @@ class Original:
         return names
 
 
-def _without_weights(path: Path) -> onnx.ModelProto:
+def without_weights(path: Path) -> onnx.ModelProto:
     return onnx.ModelProto.FromString(bytes(skimmed(map_file(path).data)))
 
 
 def _reads(model: Path, data: Path) -> bool:
     with suppress(OSError, ValueError, IndexError, DecodeError):  # it is no model
-        return any(same_file(model.parent / entry.value, data) for entry in _location_entries(_without_weights(model)))
+        return any(same_file(model.parent / entry.value, data) for entry in _location_entries(without_weights(model)))
     return False
 
 

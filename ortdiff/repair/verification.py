@@ -1,5 +1,6 @@
 """Try a draft on the varied inputs, for as long as that is worth, and say how it did on each."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 
@@ -10,12 +11,14 @@ from ortdiff.repair.samples import Sample
 
 # Without a deadline, the varied inputs get so many seconds, or as long as so many trials take.
 SECONDS, TRIALS = 8.0, 2
+# A float16 sum of 256 terms errs this many times as much as the rounding of its weights does.
+ARITHMETIC_FACTOR = 16
 
 
-def try_varied(bench: Bench, changes: Sequence[Change]) -> dict[Sample, Result]:
-    """The smallest first, and each only if the pace so far says that it will end in time."""
+def try_varied(bench: Bench, changes: Sequence[Change]) -> list[Sample]:
+    """Returns those that were run: the smallest first, each if the pace so far says that it will end in time."""
     samples = sorted(bench.varied, key=lambda sample: sample.work)
-    has_deadline = bench.assignment.deadline < float("inf")
+    has_deadline = bench.assignment.deadline < math.inf
     until = time.monotonic() + (bench.left / 2 if has_deadline else max(SECONDS, TRIALS * bench.slowest))
     pace = bench.slowest / sum(sample.work for sample in bench.given) if samples else 0.0  # seconds for a unit of work
 
@@ -28,20 +31,31 @@ def try_varied(bench: Bench, changes: Sequence[Change]) -> dict[Sample, Result]:
                 yield sample
                 pace = min(pace, (time.monotonic() - started) / max(1.0, sample.work))
 
-    return dict(bench.each(changes, in_time()))
+    return bench.run_each(changes, in_time())
 
 
-def outcome(bench: Bench, sample: Sample, changes: Sequence[Change], wide: Sequence[Change] | None) -> Outcome:
-    """`wide` are the changes with all arithmetic in float32, where some is in float16.
+def outcomes(
+    bench: Bench, samples: Sequence[Sample], changes: Sequence[Change], wide: Sequence[Change] | None
+) -> dict[Sample, Outcome]:
+    """`wide` are the changes with all arithmetic in float32, where some is in float16."""
+    results = bench.trial(changes, "verifying again", samples=samples).results if samples else {}
+    found: dict[Sample, Outcome] = {sample: "right" if result.passes else "wrong" for sample, result in results.items()}
+    finite = [sample for sample, result in results.items() if not result.passes and sample.is_finite(result)]
+    is_unstable = any(each.floors for each in bench.given)
+    if wide is None or not finite:
+        return found | dict.fromkeys(finite if is_unstable else (), "unstable")
+    for sample, other in bench.trial(wide, "verifying against float32 arithmetic", samples=finite).results.items():
+        if is_unstable and sample.is_near(results[sample], other):
+            found[sample] = "unstable"
+        elif bench.assignment.to and _is_sensitive(sample, results[sample], other):
+            found[sample] = "sensitive"
+    return found
 
-    Float32 alone moves an unstable model's outputs beyond tolerance. They must be finite, and near those of `wide`.
+
+def _is_sensitive(sample: Sample, result: Result, wide: Result) -> bool:
+    """The rounded weights alone take much of the tolerance there, and the arithmetic adds no more than usual.
+
+    Only a model in float32 throughout would do for such an input, which is an extreme that nobody has asked for.
     """
-    result = bench.trial(changes, f"verifying again with {sample.label}", samples=[sample]).results[sample]
-    if result.passes:
-        return "right"
-    if not result.assessment or not any(each.floors for each in bench.given) or sample.has_stray_nan(result):
-        return "wrong"
-    if wide is None:
-        return "unstable"
-    other = bench.trial(wide, f"trying float32 with {sample.label}", samples=[sample]).results[sample]
-    return "unstable" if sample.is_near(result, other) else "wrong"
+    is_strained = wide.assessment is not None and not sample.standard.is_close(wide.outputs)
+    return is_strained and result.error() <= ARITHMETIC_FACTOR * wide.error() < math.inf

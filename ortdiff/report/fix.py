@@ -11,6 +11,7 @@ from ortdiff.repair.changes import Change, Conversion, Outcome, Precaution
 from ortdiff.report import lines, sentences, summary, terminal
 from ortdiff.report.data import Report
 from ortdiff.report.lines import BOLD, DIM, GREEN, RED, Line, indent, paragraph
+from ortdiff.report.restoration import Restoration
 from ortdiff.report.verdict import verdict_text
 from ortdiff.results import OutputReport, severity
 from ortdiff.text import counted, figure, plain
@@ -41,7 +42,8 @@ _PRECAUTIONS: dict[Precaution, str] = {
 _OUTCOMES: dict[Outcome, str] = {
     "right": "right with",
     "unstable": "finite, and as right as float32 can show in an unstable model, with",
-    "wrong": "wrong, even in float32, with",
+    "sensitive": "beyond tolerance, since the model magnifies even the rounding of its weights, with",
+    "wrong": "wrong, and not mended, with",
     "not-run": "not run on the target, for lack of time, with",
 }
 _STOPS = {"time": "the search stopped at its time limit", "interrupt": "the search was interrupted"}
@@ -95,6 +97,7 @@ class Repair:
     to: Conversion | None = None
     varied: list[VariedReport] = field(default_factory=list)
     stopped: Literal["time", "interrupt"] | None = None
+    restoration: Restoration | None = None  # with --against
     device: str | None = None  # the target whose findings were repaired, and on which nothing could be run
 
 
@@ -132,6 +135,9 @@ def render(report: FixReport, width: int, view: terminal.View | None = None) -> 
         if repair.varied:
             result += paragraph("\n".join(tried(repair.varied)), width, lead=_title("varied"))
         result += paragraph(cost(repair.before, repair.after), width, lead=_title("cost"))
+    if (restoration := repair.restoration) and restoration.nodes:
+        result += [[], *([_title("" if n else "tried"), Segment(row)] for n, row in enumerate(restoration.table()))]
+        result += paragraph(plain(restoration.exclusion(view.all)), width, lead=_title("your tool"))
     is_open = any(finding.fails or finding.kind == "hazard" for finding in report.findings)
     own = replace(report, notes=report.notes[len(repair.changes) + len(tried(repair.varied)) :])
     if is_open or not all(target.checked for target in report.targets) or view != terminal.View():
@@ -174,8 +180,8 @@ def _limits(report: FixReport) -> Iterator[str]:
         yield "it has not run on the device, so probe again"
     if repair.stopped:
         yield _STOPS[repair.stopped] + ", and only the outputs were compared" * (not report.nodes)
-    if wrong := sum(each.outcome == "wrong" for each in repair.varied):
-        yield f"it is wrong on {counted(wrong, 'varied input')}"
+    if off := sum(each.outcome in ("sensitive", "wrong") for each in repair.varied):
+        yield f"it is beyond tolerance on {counted(off, 'varied input')}"
     if report.passed or report.status == 2:
         yield from (part for part in verdict_text(report).split("; ")[1:])
 
