@@ -19,8 +19,8 @@ from ortdiff.hunts import KeptDefect
 from ortdiff.targets.base import Target
 
 _DRAWS = 20  # for one graph, until its choices fit together
-_REMEMBERED = 200  # graphs, after which a target is restarted, so that its shaders do not pile up
-_SHARE_FOR_ERRORS, _ERRORS_FIRST_FROM = 0.3, 0.75  # of the time
+_REMEMBERED = 500  # graphs, after which a target is restarted, so that its shaders do not pile up
+_SHARE_FOR_EXPLORING, _SHRINKING_FIRST_FROM = 0.7, 0.7  # of one thread's time
 _PAST_A_KNOWN_ERROR = 0.1  # the share of the graphs with what it needs that run all the same
 
 
@@ -41,9 +41,9 @@ class Campaign:
         self._lock = threading.RLock()
         self._cards = enumerate(self._deal())
         self._suspects: list[tuple[Failure, list[Drawn]]] = []  # each with the graphs of its op that ran before it
-        self._open: list[Failure] = []  # under investigation
-        self._errors: deque[Defect] = deque()  # that wait to be shrunk
-        self._seconds_on_errors = 0.0
+        self._open: dict[object, Failure] = {}  # by their kind, until they are shrunk
+        self._unshrunk: list[Defect] = []
+        self._seconds_exploring = 0.0  # of all threads
         self.defects: list[Defect] = []
         self.fates: defaultdict[Fate, Counter[str]] = defaultdict(Counter)
         self.tried = 0
@@ -66,21 +66,21 @@ class Campaign:
         with suppress(TimeIsUp):
             while not (self._clock.is_up and (self.tried or self._clock.is_interrupted)):  # a slow start gets one graph
                 self._tell(self)
+                started = self._clock.elapsed
                 if suspect := self._next_suspect():
                     self._investigate(*suspect, target)
-                elif error := self._next_error():
-                    started = self._clock.elapsed
-                    self._shrink(error, target)
-                    self._seconds_on_errors += self._clock.elapsed - started
+                elif defect := self._next_to_shrink():
+                    self._shrink(defect, target)
                 elif drawn := self._draw():
                     self._explore(drawn, earlier, target)
-        while not self._clock.is_interrupted and (error := self._next_error()):
-            error.remarks = self._remarks_on(error.failure, target)
+                    self._seconds_exploring += self._clock.elapsed - started
+        while not self._clock.is_interrupted and (defect := self._next_to_shrink()):
+            defect.remarks = self._remarks_on(defect.failure, target) if defect in self.defects else ()
 
     @property
     def unexplained(self) -> list[str]:
         """The ops of the graphs that failed in a new way just as the hunt ended."""
-        failures = [*self._open, *(failure for failure, _ in self._suspects)]
+        failures = [*self._open.values(), *(failure for failure, _ in self._suspects)]
         return sorted({each.drawn.sketch.op for each in failures if not any(d.is_like(each) for d in self.defects)})
 
     def _deal(self) -> Iterator[tuple[Recipe, str]]:
@@ -114,39 +114,36 @@ class Campaign:
         earlier.append(drawn)
 
     def _next_suspect(self) -> tuple[Failure, list[Drawn]] | None:
-        """Not one that another thread may be about to explain."""
+        """Not one that a failure ahead of it may explain."""
         with self._lock:
-            busy = {(each.drawn.sketch.recipe, each.symptom) for each in self._open}
             for place, (failure, _) in enumerate(self._suspects):
-                if (failure.drawn.sketch.recipe, failure.symptom) not in busy:
-                    self._open.append(failure)
+                if _kind(failure) not in self._open:
+                    self._open[_kind(failure)] = failure
                     return self._suspects.pop(place)
         return None
 
-    def _next_error(self) -> Defect | None:
-        """Each try at one costs a restart, and its message already says much. So it must not crowd out the rest."""
+    def _next_to_shrink(self) -> Defect | None:
+        """Shrinking must not crowd out the search. An error comes last: each try costs a restart, and it says much."""
         elapsed = self._clock.elapsed
-        is_due = (
-            self._seconds_on_errors < _SHARE_FOR_ERRORS * elapsed or elapsed > _ERRORS_FIRST_FROM * self._clock.seconds
-        )
+        is_late = self._clock.is_up or elapsed > _SHRINKING_FIRST_FROM * self._clock.seconds
         with self._lock:
-            return self._errors.popleft() if self._errors and is_due else None
+            if not self._unshrunk or (self._seconds_exploring < _SHARE_FOR_EXPLORING * elapsed and not is_late):
+                return None
+            self._unshrunk.sort(key=lambda defect: defect.failure.is_error)
+            return self._unshrunk.pop(0)
 
     def _investigate(self, failure: Failure, earlier: Sequence[Drawn], target: Target) -> None:
         inquiry = Investigation(failure, target, self._scope, self._clock)
-        if self._is_new(inquiry):
-            if inquiry.repeats(earlier):
-                defect = Defect(inquiry.best, (failure.drawn.sketch.op,), [inquiry.needs(tries_values=False)])
+        is_new = self._is_new(inquiry)
+        if is_new and inquiry.repeats(earlier):
+            defect = Defect(inquiry.best, (failure.drawn.sketch.op,), [inquiry.needs(tries_values=False)])
+            with self._lock:
                 # Before it is shrunk, only the first of its kind is surely no repeat.
                 self.defects += [defect] * (not any(known.is_like(failure) for known in self.defects))
-                if failure.is_error:
-                    self._errors.append(defect)
-                else:
-                    self._shrink(defect, target)
-            else:
-                self.unrepeated[failure.drawn.sketch.op] += 1
-        with self._lock:
-            self._open = [each for each in self._open if each is not failure]
+                self._unshrunk.append(defect)
+        else:
+            self.unrepeated.update([failure.drawn.sketch.op] * is_new)
+            del self._open[_kind(failure)]
 
     def _shrink(self, defect: Defect, target: Target) -> None:
         inquiry = Investigation(defect.failure, target, self._scope, self._clock)
@@ -156,12 +153,12 @@ class Campaign:
                 inquiry.shrink()
             finally:
                 defect.failure, defect.forms = inquiry.best, [inquiry.needs(tries_values=False)]
-            if self._is_merged(defect):
-                return
-            self.defects += [defect] * (defect not in self.defects)
-            defect.is_shrunk = True
-            defect.ops = inquiry.ops_among(siblings)
-            defect.forms[0] = inquiry.needs()
+            if not self._is_merged(defect):
+                self.defects += [defect] * (defect not in self.defects)
+                defect.is_shrunk = True
+                defect.ops = inquiry.ops_among(siblings)
+                defect.forms[0] = inquiry.needs()
+        del self._open[_kind(defect.failure)]
         if defect in self.defects and not self._clock.is_interrupted:
             defect.remarks = self._remarks_on(defect.failure, target)
 
@@ -188,3 +185,7 @@ class Campaign:
                     self.defects.remove(defect)
                 return True
         return False
+
+
+def _kind(failure: Failure) -> tuple[str, str]:
+    return failure.drawn.sketch.recipe, failure.symptom

@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ortdiff.findings import Remark
 from ortdiff.hunt.choices import subject
 from ortdiff.hunt.examine import Failure
 from ortdiff.hunt.sketch import Sketch
-from ortdiff.hunts import NEAR_COPY, Chosen, KeptDefect, Need
+from ortdiff.hunts import NEAR_COPY, KeptDefect, Need
 
 Form = tuple[Need, ...]  # one way to show a defect
 
@@ -26,7 +26,11 @@ class Defect:
     def name(self) -> str:
         """The same in every hunt that finds it, as long as it needs the same."""
         traits = {} if self.failure.is_error else _traits(self.forms[0])
-        what = self.failure.drawn.sketch.recipe, self.failure.symptom, sorted(map(str, traits.items()))
+        what = (
+            self.failure.drawn.sketch.recipe,
+            self.failure.symptom,
+            sorted((name, sorted(map(str, kinds))) for name, kinds in traits.items()),
+        )
         return self.kept_name or hashlib.sha256(repr(what).encode()).hexdigest()[:6]
 
     def kept(self) -> KeptDefect:
@@ -51,8 +55,7 @@ class Defect:
             return True
         is_same_rule = own.finding.rule == failure.finding.rule and self._concerns(failure.drawn.sketch)
         return (self.is_like(failure) or (is_same_rule and bool(new))) and any(
-            old.keys() == new.keys() and all(set(old[name]) & set(new[name]) for name in new if old[name])
-            for old in map(_traits, self.forms)
+            old.keys() == new.keys() and all(old[name] & new[name] for name in new) for old in map(_traits, self.forms)
         )
 
     def _concerns(self, sketch: Sketch) -> bool:
@@ -61,18 +64,19 @@ class Defect:
 
 def _meeting(need: Need, sketch: Sketch) -> set[str]:
     alike = (name for name in sketch.choices if subject(name) == subject(need.name))
-    return {name for name in alike if need.is_size or _kind(sketch.choices[name]) in map(_kind, need.values)}
+    return {name for name in alike if _kinds(replace(need, values=(sketch.choices[name],))) <= _kinds(need)}
 
 
-def _kind(value: Chosen) -> object:
-    """A word may choose another kernel, and so may a sign. A stride of 2 and one of 3 share theirs."""
-    return value if isinstance(value, str) else value > 0
+def _kinds(need: Need) -> set[object]:
+    """A word may choose another kernel, and so may a sign. Strides of 2 and 3 share theirs, as sizes and values do."""
+    if need.is_size or need.name == "values":
+        return {None}
+    return {value if isinstance(value, str) else value > 0 for value in need.values}
 
 
-def _traits(form: Form) -> Mapping[str, tuple[object, ...]]:
-    """What a defect needs beyond sizes."""
-    return {
-        subject(need.name): () if need.is_size else tuple(dict.fromkeys(map(_kind, need.values)))
-        for need in form
-        if need.name.startswith(NEAR_COPY) or not need.is_size
+def _traits(form: Form) -> Mapping[str, set[object]]:
+    """What a defect needs beyond sizes. Any near-copy is as good as another."""
+    traits = {
+        subject(need.name): _kinds(need) for need in form if not (need.is_size or need.name.startswith(NEAR_COPY))
     }
+    return traits | {NEAR_COPY: {None}} if any(need.name.startswith(NEAR_COPY) for need in form) else traits

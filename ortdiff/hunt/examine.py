@@ -53,7 +53,7 @@ class Failure:
     def symptom(self) -> str:
         """What stays the same while a defect shrinks."""
         if not isinstance(error := self.finding.evidence, TargetError):
-            return _ALIKE.get(self.finding.rule, self.finding.rule)
+            return _ALIKE.get(self.finding.rule, self.finding.rule) + " as shipped" * self.finding.only_as_shipped
         own = {word for node in self.drawn.model.graph.nodes for word in (node.op, *node.name.split("_"))}
         words = re.findall("[A-Za-z]{3,}", _PREAMBLE.sub("", error.error))
         return " ".join([word for word in words if word not in own][:_TELLING_WORDS])

@@ -12,7 +12,7 @@ from ortdiff.hunt.graph import GraphBuilder
 _ACTIVATIONS = ("Relu", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid", "Clip", "SiLU", "Gelu", "Softmax")
 _ARITHMETIC = ("a bias", "a scale", "a residual", "a value from the CPU", "BatchNormalization", "a norm")
 STEPS = ("Floor", "Ceil")  # which turn the last bit of a whole result into a whole step
-AFTER = ("nothing", *_ACTIVATIONS, *_ARITHMETIC, "Transpose", "Reshape", *STEPS)
+AFTER = ("nothing", *_ACTIVATIONS, *_ARITHMETIC, "Transpose", "Reshape")
 BEFORE = ("nothing", "Transpose", "Reshape", "a scale", "Pad", "Cast", "the CPU", "a freed buffer")
 
 

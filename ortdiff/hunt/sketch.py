@@ -15,6 +15,7 @@ from ortdiff.hunt.draw import Draw, Recipe, Unsuitable
 from ortdiff.hunt.families import RECIPES
 from ortdiff.hunt.graph import GraphBuilder
 from ortdiff.hunts import NEAR_COPY, Chosen
+from ortdiff.judge import ops
 from ortdiff.model.graph import Array, Model, Node
 from ortdiff.text import closest, listed, shape_text
 
@@ -126,7 +127,9 @@ def beside(drawn: Drawn, other: Drawn) -> Sketch:
 def _add(graph: GraphBuilder, recipe: Recipe, sketch: Sketch, scope: Scope, choices: Choices) -> Node:
     schema = _schema(sketch.op, recipe.domain, graph.opset)
     d = Draw(sketch.op, graph.opset, schema, choices, scope.has_float16, sketch.seed)
-    follower = d.pick("after", neighbours.AFTER, 0.3)
+    # Of other ops nobody expects an exact result.
+    steps = neighbours.STEPS * 3 if sketch.op in (*ops.ARITHMETIC, "Pow") else ()
+    follower = d.pick("after", (*neighbours.AFTER, *steps), 0.3)
     if follower in neighbours.STEPS:
         d.styles = ("counting", "small whole numbers")
     inputs, has_led = [], False
@@ -142,7 +145,7 @@ def _add(graph: GraphBuilder, recipe: Recipe, sketch: Sketch, scope: Scope, choi
     d.styles = values.STYLES
     result = neighbours.after(graph, follower, node.writes[0], d)
     if follower not in ("nothing", *neighbours.STEPS):
-        neighbours.after(graph, d.pick("after[2]", neighbours.AFTER[: -len(neighbours.STEPS)], 0.3), result, d)
+        neighbours.after(graph, d.pick("after[2]", neighbours.AFTER, 0.3), result, d)
     return node
 
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from ortdiff.judge import ops
 from ortdiff.judge.formulas import FORMULAS, formula_error
-from ortdiff.judge.metrics import blocks, differences
+from ortdiff.judge.metrics import blocks, differences, largest_finite
+from ortdiff.judge.resize import resized_axes
 from ortdiff.judge.scale import scale_of
 from ortdiff.judge.softmax import NORMALISING, check_rows
 from ortdiff.judge.sums import DEVIATIONS, FINISHING_ULPS, ROUNDING_DEVIATION, Checked, check_sums, checked
@@ -24,6 +25,7 @@ from ortdiff.model.halves import cast
 DRAWS = 4
 _NOISE_PERIOD = 65_521  # a prime; repeating noise is far cheaper than drawing it
 _NOISE = np.random.default_rng(0).uniform(-1, 1, 2 * _NOISE_PERIOD).astype(np.float32)
+_CENTRING = ("InstanceNormalization", "LayerNormalization", "SkipLayerNormalization")
 _RECURRENT = ("LSTM", "GRU", "RNN")
 
 
@@ -143,6 +145,8 @@ def _check_formula(
     # In float32 the CPU has a formula's error too.
     own = allowed.reshape(-1)[suspects] if precision is FLOAT32 else precision.tiny
     allowed.reshape(-1)[suspects] = error + own
+    if node.op == "Tan":  # so near a pole the cosine may come out as zero
+        actual = np.where(np.isinf(actual) & (allowed > np.abs(cpu)) & (np.abs(cpu) > 1), cpu, actual)
     return beyond(actual, cpu, allowed)
 
 
@@ -158,7 +162,11 @@ def _check_conditioning(
 ) -> Checked:
     allowed = base + 1e-5 * (node.op in _RECURRENT) + 2**-21 * (node.op == "ReduceLogSum")  # their tanh and log
     if node.op in ops.RESIZING:
-        allowed = allowed + _coordinate_error(node, inputs, cpu, precision, run)
+        allowed = (
+            allowed + _coordinate_error(node, inputs, cpu, precision, run) + _edge_error(node, inputs, cpu, precision)
+        )
+    if node.op in _CENTRING and position == 0:
+        allowed = allowed + _mean_error(node, inputs)
     random, change = np.random.default_rng(0), np.zeros(())
     for _ in range(DRAWS):
         change = np.maximum(change, spread(cpu, [run(node, _jittered(node, inputs, precision, random))[position]]))
@@ -186,6 +194,34 @@ def _jittered(node: Node, inputs: Sequence[Array], precision: Precision, random:
             widening = FLOAT32.spread_factor / precision.spread_factor  # a step is as large in either type
             moved[position] = jitter(value, precision.jitter_ulps * precision.eps * magnitude + widening * step, random)
     return moved
+
+
+def _mean_error(node: Node, inputs: Sequence[Array]) -> Array:
+    """The mean is rounded at its own size, and then divided by the deviation. Jitter hides that in a short row.
+
+    Two ULP are for the sum and its division, and two for x·s - mean·s, as the CPU takes it.
+    """
+    data, scale = inputs[0].astype(np.float32), inputs[2 if node.op.startswith("Skip") else 1].astype(np.float32)
+    data = data + inputs[1] if node.op.startswith("Skip") else data
+    first = 2 if node.op.startswith("Instance") else node.attributes.get("axis", -1) % data.ndim
+    axes = tuple(range(first, data.ndim))
+    scale = scale.reshape(-1, *[1] * len(axes)) if node.op.startswith("Instance") else scale
+    deviation = np.sqrt(data.var(axes, keepdims=True) + node.attributes.get("epsilon", 1e-5))
+    return np.asarray(
+        np.nan_to_num(4 * FLOAT32.eps * np.abs(data.mean(axes, keepdims=True) / deviation * scale), posinf=0)
+    )
+
+
+def _edge_error(node: Node, inputs: Sequence[Array], result: Array, precision: Precision) -> Array:
+    """With `exclude_outside`, a cubic's weights are divided by their sum, which nears zero a sample past the edge.
+
+    It is at least half the distance that is left. A weight is a polynomial whose terms add up to about 16.
+    """
+    error = np.zeros(result.shape if node.attributes.get("exclude_outside") else (), np.float32)
+    for axis in resized_axes(node, inputs, result.shape) if error.ndim else ():
+        past = np.maximum(-axis.coordinate, axis.coordinate - (axis.length - 1))
+        np.moveaxis(error, axis.number, -1)[..., (past > 0) & (past < 1)] += 2 / (1 - past[(past > 0) & (past < 1)])
+    return np.asarray(16 * precision.eps * error * largest_finite(inputs[0]))
 
 
 def _coordinate_error(node: Node, inputs: Sequence[Array], result: Array, precision: Precision, run: Evaluate) -> Array:

@@ -44,6 +44,8 @@ def resized_axes(node: Node, inputs: Sequence[Array], shape: tuple[int, ...]) ->
             continue
         coordinate, quotient, divisor = _coordinates(transform, length, size, above, below, roi)
         reach = _COORDINATE_ULPS / 2.5 * division_error(quotient, np.asarray(divisor), FLOAT32)
+        if transform == "tf_crop_and_resize":  # the products with the region, and the sum with its start, round too
+            reach = reach + 2 * FLOAT32.eps * (np.abs(quotient) + np.abs(coordinate - quotient)) * (roi != [0, 1])
         halves = np.round(2 * coordinate) / 2
         coordinate = np.where(
             np.abs(coordinate - halves) <= reach / 2, halves, coordinate

@@ -68,6 +68,15 @@ def check_nearest(x, *arguments, scales=None, reads=(), op="Resize", **attribute
         assert y.shape == on_cpu(*one_node(op, x, *arguments, **attributes))[0].shape
 
 
+def check_interpolation(x, *arguments, **attributes):
+    """On a GPU each coordinate may be as far off as for `permitted_reads`, which counts times the steepest slope.
+
+    That is the data's range a sample, and half as much again for a cubic.
+    """
+    drift = 0.0 if choose_adapter(ADAPTER).is_software else 8 * 2.0**-23 * sum(x.shape[-3:])
+    check("Resize", x, *arguments, atol=drift * 1.5 * float(np.ptp(x)), **attributes)
+
+
 @settings(max_examples=300)
 @given(st.integers(1, 130), st.integers(1, 130), TRANSFORMS, ROUNDINGS)
 def test_nearest_reads_the_index_that_the_cpu_reads(length, size, transform, rounding):
@@ -123,13 +132,13 @@ def test_nearest_at_any_rank(axes):
 def test_interpolation(shape, sizes, transform, mode, exclude):
     attributes = {"coordinate_transformation_mode": transform, "mode": mode, "cubic_coeff_a": -0.6}
     attributes["exclude_outside"] = int(exclude and mode == "cubic" and transform != "tf_half_pixel_for_nn")
-    check("Resize", normal(2, 3, *shape), None, None, np.array([2, 3, *sizes]), **attributes)
+    check_interpolation(normal(2, 3, *shape), None, None, np.array([2, 3, *sizes]), **attributes)
 
 
 @given(st.tuples(SIZES, SIZES, SIZES), st.tuples(SIZES, SIZES, SIZES), st.sampled_from([(), (2, 3)]), TRANSFORMS)
 def test_trilinear(shape, sizes, leading, transform):
     attributes = {"mode": "linear", "coordinate_transformation_mode": transform}
-    check("Resize", normal(*leading, *shape), None, None, np.array([*leading, *sizes]), **attributes)
+    check_interpolation(normal(*leading, *shape), None, None, np.array([*leading, *sizes]), **attributes)
 
 
 @given(
@@ -144,7 +153,7 @@ def test_antialias_and_aspect_ratio(shape, sizes, mode, policy, exclude):
     x, resized = normal(2, 3, *shape), np.array(sizes)
     # The CPU only copies an axis that keeps its length, whatever its scale.
     assume(np.not_equal(run("Resize", x, None, None, resized, **attributes).shape, x.shape)[2:].all())
-    check("Resize", x, None, None, resized, antialias=1, **attributes)
+    check_interpolation(x, None, None, resized, antialias=1, **attributes)
 
 
 @given(st.tuples(SIZES, SIZES), st.sampled_from(["nearest", "linear", "cubic"]), st.integers(0, 99))
@@ -152,7 +161,7 @@ def test_crop_and_extrapolate(sizes, mode, seed):
     starts, ends = np.random.default_rng(seed).uniform([[-0.3], [0.6]], [[0.4], [1.3]], (2, 2))
     attributes = {"coordinate_transformation_mode": "tf_crop_and_resize", "mode": mode, "extrapolation_value": 7.0}
     roi = floats(0, 0, *starts, 1, 1, *ends)
-    check("Resize", normal(1, 2, 29, 31), roi, None, np.array([1, 2, *sizes]), **attributes)
+    check_interpolation(normal(1, 2, 29, 31), roi, None, np.array([1, 2, *sizes]), **attributes)
 
 
 def test_old_opsets_read_the_nearest_sample_before_or_when_shrinking_after():
