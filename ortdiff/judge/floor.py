@@ -66,9 +66,9 @@ class Floor:
 
 
 def is_slight(report: OutputReport) -> bool:
-    """What float16 alone may cost an output that float32 alone moves beyond tolerance, element by element.
+    """What float16 may cost an output that float32 noise alone takes beyond tolerance.
 
-    No bound on single elements holds there anyway, so its default applies to the whole: in the L2 norm, and to the peak.
+    No bound on single elements holds there, so float16's default applies to the whole: in the L2 norm and at the peak.
     """
     return all(figure is not None and figure <= DEFAULTS[FLOAT16] for figure in (report.distance, report.error))
 

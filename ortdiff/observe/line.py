@@ -26,6 +26,15 @@ class Line:
         """The nodes between the `seen` tensors and `names`."""
         return sorted(ancestors(names, self.producers, seen), key=self.positions.__getitem__)
 
+    def following(self, nodes: Iterable[Node]) -> list[Node]:
+        """These nodes, and all that are computed from them."""
+        group, found, written = self.holding(nodes), [], set[str]()
+        for node in self.nodes:
+            if node in group or not written.isdisjoint(node.reads):
+                found.append(node)
+                written.update(node.writes)
+        return found
+
     def compute(self, names: Sequence[str], cpu: ModelCpu | None = None) -> dict[str, Value]:
         """These tensors from the feeds, by only the nodes that they need."""
         return (cpu or self.cpu).compute(self.leading_to(names), self.feeds, names)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from ortdiff.findings import DEFECTS
 from ortdiff.judge.wgsl import FLOAT16, WHOLE_IN_FLOAT16
 from ortdiff.lab.experiment import Alone, Exact, Given, Result
 from ortdiff.lab.lab import Lab
@@ -50,6 +51,10 @@ class Effects:
             return None
         is_fused = case.finding.only_as_shipped or case.finding.rule == "precision/rounding"
         result = self.with_only(case.nodes, optimised=is_fused)
+        if case.finding.kind in DEFECTS and not result.passes:
+            # The CPU may pass on a NaN, or refuse an index, that the target's later nodes lose on these inputs.
+            followed = self.with_only(self._run.reference.line.following(case.nodes), optimised=is_fused)
+            result = min(result, followed, key=lambda each: (not each.passes, each.error()))
         return 0.0 if result.passes else result.error() or math.ulp(0)
 
     def bypass_waivers(self) -> bool:

@@ -7,6 +7,7 @@ from functools import partial
 
 from ortdiff.findings import CAUSES, DEFECTS
 from ortdiff.judge.floor import FLOOR_MARGIN, is_slight
+from ortdiff.judge.wgsl import FLOAT16
 from ortdiff.lab.experiment import Result
 from ortdiff.lab.lab import Lab
 from ortdiff.observe.cases import Case
@@ -110,8 +111,8 @@ class _Gathering:
         self._suspects += cases
         shares = [share for measured in self._measured.values() if (share := measured.share) is not None]
         self._joint = max(shares, default=None)
-        if cases and len(self._suspects) > 1 and not self._shipped.passes and (self._joint or 0.0) < NEARLY_ALL:
-            self._joint = max(self._joint or 0.0, self._effects.share_of(self._suspects) or 0.0)
+        if cases and len(self._suspects) > 1 and not self._shipped.passes and max([0.0, *shares]) < NEARLY_ALL:
+            self._joint = max([self._effects.share_of(self._suspects) or 0.0, *shares])
 
     def _try_those_that_hide_each_other(self) -> None:
         shares = sum(measured.share or 0.0 for measured in self._measured.values())
@@ -141,12 +142,15 @@ class _Gathering:
         assessment = self._effects.with_only(lossy, optimised=True).assessment
         if not assessment:
             return list(self._run.standard.outputs)
-        return [name for name in assessment.failing if not is_slight(assessment.outputs[name].report)]
+        halves = {name for name, output in self._run.standard.outputs.items() if output.tolerance.precision is FLOAT16}
+        return [
+            name for name in assessment.failing if not (name in halves and is_slight(assessment.outputs[name].report))
+        ]
 
     def _with_budget(self, facts: Facts, recall: Recall | None) -> Facts:
         run, shipped = self._run, self._shipped
         is_open = not shipped.passes and (self._joint or 0.0) < NEARLY_ALL
-        if not (shipped.assessment and shipped.error() < math.inf and (is_open or facts.wants_budget)):
+        if not shipped.assessment or shipped.error() == math.inf or not (is_open or facts.wants_budget):
             return facts
         floors = [facts.floors[name].distance if name in facts.floors else 0.0 for name in shipped.assessment.telling]
         if FLOOR_MARGIN * min(floors) >= shipped.error():  # any change then moves the outputs as much

@@ -4,10 +4,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ortdiff.judge.floor import Departure, Floor, has_floor
+from ortdiff.judge.floor import Departure, Floor, has_floor, is_slight
 from ortdiff.judge.outputs import Output, Standard
 from ortdiff.judge.tolerance import Tolerance
 from ortdiff.requirement import Requirement
+from ortdiff.results import OutputReport
 from tests.models import normal
 
 DRAW = Departure(0.1, atol=1.0, spectral_db=2.0)
@@ -102,3 +103,10 @@ def test_a_draw_with_a_nan_vouches_for_nothing():
 def test_a_class_among_values_has_no_floor():
     output = Output("y", normal(4))
     assert not has_floor(replace(output, parts=[replace(output.parts[0], holds="classes")]))
+
+
+@pytest.mark.parametrize(
+    ("distance", "error", "slight"), [(0.05, 0.05, True), (0.051, 0.0, False), (0.0, 0.051, False), (None, 0.0, False)]
+)
+def test_a_slight_loss(distance, error, slight):
+    assert is_slight(OutputReport("y", [1], "float16", error=error, distance=distance)) == slight

@@ -1,6 +1,7 @@
 """Findings are weighed by what they do to the outputs."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -10,10 +11,11 @@ from onnx import TensorProto
 import ortdiff
 from ortdiff.lab.lab import Lab
 from ortdiff.report import junit, markdown
+from ortdiff.targets import open_target
 from tests.adapters import require_f16_runtime
 from tests.models import model, node, normal
 from tests.runtimes import OLD_JSEP, fused_activation, require
-from tests.tampering import blamed, case, compare_tampered, failing, rules
+from tests.tampering import Tampered, blamed, case, compare_tampered, failing, rules
 
 HALF = np.float16
 
@@ -119,6 +121,29 @@ def test_a_fault_that_the_shipped_model_does_not_make_is_harmless(as_shipped, ha
     chain = case(node("Tanh", "x", "t"), node("Neg", "t", "y"), x=normal(64))
     report = compare_tampered(*chain, spoil, lambda piece: not pieces.append(piece), target="ort:cpu")
     assert (blamed(report), report.findings[0].harmless, report.passed) == (["t"], harmless, bool(harmless))
+
+
+def test_a_nan_that_only_the_targets_next_node_loses_is_shipped_all_the_same():
+    nodes = node("Tanh", "x", "t"), node("Max", "t limit", "y")
+    spoil = {"t": lambda tensor: tensor * np.nan, "y": lambda tensor: np.nan_to_num(tensor, nan=1.5)}
+    report = compare_tampered(*case(*nodes, x=normal(8), limit=np.float32(1.5)), spoil, target="ort:cpu")
+    assert report.outputs[0].atol == 0
+    assert failing(report) == {"fault/wrong-values": ["t"]}
+
+
+@pytest.mark.parametrize("hiding", [["Mul", "keep"], ["Add", "sure"]])
+def test_the_bare_command_finds_a_fault_of_the_runtime_that_leaves_these_outputs_right(hiding):
+    nodes = node("Tanh", "x", "t"), node(hiding[0], f"t {hiding[1]}", "h"), node("Softmax", "h", "y")
+    inputs = {"x": normal(4), "keep": np.zeros(4, np.float32), "sure": np.float32([0, 0, 0, 500])}
+    require_f16_runtime()
+
+    def tampered(name, settings):
+        return Tampered(open_target(name, settings), {"t": scaled(0.5)} if name != "wgpu" else {}, lambda piece: True)
+
+    with mock.patch("ortdiff.lab.targets.open_target", tampered):
+        report = ortdiff.compare(model(nodes, inputs), inputs)
+    assert report.outputs[0].atol < 1e-6
+    assert [(f.nodes, f.target) for f in report.findings if f.fails] == [(["t"], "ort-webgpu")]
 
 
 def layer_norms(layers):

@@ -5,9 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from ortdiff.judge.outputs import Output
+from ortdiff.judge.tolerance import Tolerance
+from ortdiff.judge.wgsl import FLOAT16, FLOAT32
 from ortdiff.search import gather as module
 from ortdiff.search.facts import Costed, Measured
-from tests.verdict.test_weigh import ADMITS, NAN, NEARLY, NODES, RIGHT, STOPPED, TOO_LOW, WRONG, charge
+from tests.verdict.test_weigh import ADMITS, NAN, NEARLY, NODES, RIGHT, STOPPED, TOO_LOW, WRONG, charge, shipped
 
 INF = math.inf
 
@@ -31,7 +34,7 @@ def gathered(monkeypatch):
             alone=lambda case: ask(f"alone {names([case])}", (alone or {}).get(names([case]), 0.03)),
             share_of=lambda cases: ask(f"exact {names(cases)}", (shares or {}).get(names(cases), 0.0)),
             with_only=lambda nodes, optimised: ask("loss", given.get("loss", RIGHT)),
-            bypass_waivers=lambda: True,
+            bypass_waivers=lambda: given.get("bypasses", True),
             share=None,
             least_left=INF,
         )
@@ -60,7 +63,8 @@ def gathered(monkeypatch):
             monkeypatch.setattr(module, name, stand_in)
         requests = SimpleNamespace(progress=lambda *_: None, budget=given.get("budget", False))
         standard = SimpleNamespace(
-            is_close=lambda outputs: shipped in (RIGHT, NEARLY) or shipped is STOPPED, outputs={"y": 0}
+            is_close=lambda outputs: shipped in (RIGHT, NEARLY) or shipped is STOPPED,
+            outputs={"y": Output("y", None, Tolerance(precision=given.get("precision", FLOAT16)))},
         )
         observed = SimpleNamespace(ledger=SimpleNamespace(requests=requests), standard=standard, counterparts=None)
         target = SimpleNamespace(capabilities=SimpleNamespace(is_runtime=given.get("runtime", False)))
@@ -82,6 +86,8 @@ ADMITTED = {"floors": {"y": ADMITS}}
     ("shipped", "charges", "given", "asked"),
     [
         (RIGHT, "precision:a hazard:b", {}, ""),
+        (WRONG, "hazard:a", ADMITTED, "floor"),
+        (NAN, "hazard:a", {}, "floor"),
         (RIGHT, "", {"budget": True}, ""),  # no error to share out
         (NEARLY, "", {"budget": True, "rounding": {"g": 0.1}}, "budget"),
         (NEARLY, "", ON_RUNTIME, "strict"),
@@ -164,3 +170,13 @@ def test_the_answers_become_facts(gathered):
 def test_a_nan_that_no_charge_gives_alone_is_tried_with_each_left_in(gathered, shares, alone):
     facts, _ = gathered(NAN, TWO, alone={"a": 0, "b": 0}, shares=shares)
     assert [measured.alone for measured in facts.measured.values()] == alone
+
+
+@pytest.mark.parametrize(
+    ("error", "precision", "spoiled"), [(0.049, FLOAT16, []), (0.051, FLOAT16, ["y"]), (0.002, FLOAT32, ["y"])]
+)
+def test_an_unstable_output_allows_float16_its_default_and_a_changed_weight_nothing(
+    gathered, error, precision, spoiled
+):
+    facts, _ = gathered(WRONG, lossy=True, loss=shipped(error), precision=precision, bypasses=False, **ADMITTED)
+    assert (facts.spoiled_by_loss, facts.bypasses_waivers) == (spoiled, False)
