@@ -71,7 +71,7 @@ class Lineage:
     def is_bookkeeping(self, node: Node, expected: Mapping[str, Value]) -> bool:
         """Views, containers and arithmetic on shapes, which no runtime is expected to run on the GPU."""
         if node.op in ops.SHAPE_READERS or (
-            self._from_shapes.issuperset(node.reads)
+            self._from_shapes.issuperset(node.inputs[:1] if node.op in ops.RESIZING else node.reads)
             and all(
                 isinstance(value := expected[name], np.ndarray) and value.dtype.kind in "biu" for name in node.writes
             )
