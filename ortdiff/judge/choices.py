@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import onnx
 
 from ortdiff.judge import ops, steps
 from ortdiff.judge.scale import scale_of
@@ -66,8 +67,9 @@ def rounding_of(actual: Array | None, expected: Array, tolerance: Tolerance, mos
     else:
         limit = (tolerance.atol or 0.0) + (tolerance.rtol or 0.0) * np.abs(values)
     radii = np.minimum(limit, lean + (CLOSE_SHARE * limit if actual is None else measured))
-    points = np.linspace(0, order.size - 1, min(order.size, _POINTS)).round().astype(int)
-    return Rounding(values[points], radii[points])
+    distinct, starts = np.unique(values, return_index=True)  # a clipped value is as unsure as its neighbours
+    points = np.linspace(0, distinct.size - 1, min(distinct.size, _POINTS)).round().astype(int)
+    return Rounding(distinct[points], np.maximum.reduceat(radii, starts)[points])
 
 
 def _without_bias(error: Array, values: Array, groups: Sequence[Array]) -> Array:
@@ -118,7 +120,7 @@ class Choice:
         if node.op == NMS and 0 in shifts:  # the boxes grow or shrink
             is_centred = node.attributes.get("center_point_box")
             shifts[0] = shifts[0] * ([0, 0, 1, 1] if is_centred else np.sign(inputs[0] - np.roll(inputs[0], 2, -1)))
-        elif node.op != NMS:
+        elif node.op in ops.COMPARING | {"Sign", "Floor", "Ceil"} or node.attributes.get("to") == onnx.TensorProto.BOOL:
             # Equal operands are one computation, and an exact zero is made by a Relu or a mask: neither is rounded.
             is_free = inputs[0] != (inputs[1] if node.op in ops.COMPARING else 0)
             shifts = {at: (-1) ** at * shift * is_free for at, shift in shifts.items()}

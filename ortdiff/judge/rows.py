@@ -1,7 +1,7 @@
 """Rows that a ranking or a threshold selected, such as detections: which of the reference's is each of the target's?
 
 Every row must be one that the reference gives under some permitted choice. It may change places only with rows whose
-scores tie with its own, and may be missing only if such a choice drops it, or if it ties with the last one.
+scores tie with its own, and may be missing only if such a choice drops it, or if it loses a tie at the cut.
 """
 
 from collections.abc import Mapping, Sequence
@@ -85,9 +85,13 @@ class _Pool:
         """The nearest for each of these, if that is a permitted choice."""
         chosen = _pairs(self._features(rows), self._features(self.columns))
         low, high = self._bounds[chosen].T
-        is_missing = (self._times == self._evaluations) & ~np.isin(np.arange(len(self._times)), chosen)
+        is_sure = self._times == self._evaluations
+        missing = np.delete(self._bounds, [*chosen, *np.flatnonzero(~is_sure)], 0)
+        rivals = self._bounds[chosen[~is_sure[chosen]]]
         is_in_order = (low <= np.minimum.accumulate(high)).all()
-        return chosen if is_in_order and (self._bounds[is_missing, 0] <= high.min(initial=np.inf)).all() else None
+        is_at_cut = missing[:, 0] <= high.min(initial=np.inf)
+        is_outranked = (missing[:, :1] <= rivals[:, 1]) & (rivals[:, 0] <= missing[:, 1:])
+        return chosen if is_in_order and (is_at_cut & is_outranked.any(1)).all() else None
 
     def _add(self, rows: Sequence[Array], bounds: Array) -> None:
         own, known = self._features(rows), self._features(self.columns)
