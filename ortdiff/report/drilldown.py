@@ -58,7 +58,9 @@ def share(error: float) -> str:
 
 def _error(tensor: TensorReport, detail: NodeDetail) -> str:
     text = share(severity(tensor)) + " of its range" * (severity(tensor) < math.inf)
-    if tensor.local_error is not None:
+    if tensor.local_error == math.inf:
+        text = "NaN/inf made here"
+    elif tensor.local_error is not None:
         text += f"; {share(tensor.local_error)} made here"
     if detail.inherited_error is not None and tensor.error and tensor.atol:
         text += f", {share(detail.inherited_error * tensor.error / tensor.atol)} inherited"
