@@ -128,7 +128,7 @@ def test_a_nan_that_only_the_targets_next_node_loses_is_shipped_all_the_same():
     spoil = {"t": lambda tensor: tensor * np.nan, "y": lambda tensor: np.nan_to_num(tensor, nan=1.5)}
     report = compare_tampered(*case(*nodes, x=normal(8), limit=np.float32(1.5)), spoil, target="ort:cpu")
     assert report.outputs[0].atol == 0
-    assert failing(report) == {"fault/wrong-values": ["t"]}
+    assert failing(report) == {"fault/not-finite": ["t"]}
 
 
 @pytest.mark.parametrize("hiding", [["Mul", "keep"], ["Add", "sure"]])
