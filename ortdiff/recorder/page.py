@@ -158,8 +158,11 @@ class Visit:
             self.complaints.append(line)
 
     def _hear(self, context: Context, payload: str) -> None:
-        """A state of the runtime, or `first|more [last] BASE64` with a piece of a message."""
+        """The runtime has `started`, or is `busy`, `repeating` or `idle`; or `first|more [last] BASE64` is a piece."""
         self._active = time.monotonic()
+        if payload == "started":
+            self._news = self._active
+            return
         if " " not in payload:
             self._working[context] = payload
             return
@@ -183,11 +186,9 @@ class Visit:
 
     def _end_if_idle(self) -> None:
         now, states = time.monotonic(), set(self._working.values())
-        if "busy" in states:  # with one long call
-            self._news = now
         if states - {"idle"} or self._fetching:
             self._active = now
         if now - self._active > (QUIET_SECONDS if self._has_recorded else UNSTARTED_SECONDS):
             self._ending = ""
-        elif now - self._news > REPEATING_SECONDS:
+        elif now - self._news > REPEATING_SECONDS and "busy" not in states:  # with one long call
             self._ending = f"The page was closed after {REPEATING_SECONDS:g} seconds that brought nothing new."

@@ -81,15 +81,15 @@
 
   // A headless recording goes on for as long as the runtime works.
   let calls = 0;
-  let finished = 0;
+  let hasRepeated = false; // a run has ended since the last pulse
   let pulse = null;
   async function working(work) {
     calls++;
     if (binding && pulse === null) {
       binding("busy");
       pulse = setInterval(() => {
-        binding(!calls ? "idle" : finished ? "repeating" : "busy");
-        finished = 0;
+        binding(!calls ? "idle" : hasRepeated ? "repeating" : "busy");
+        hasRepeated = false;
         if (!calls) pulse = clearInterval(pulse) ?? null;
       }, 500);
     }
@@ -97,7 +97,6 @@
       return await work();
     } finally {
       calls--;
-      finished++;
     }
   }
 
@@ -211,7 +210,7 @@
     watchGpu();
     watchFiles();
     neighbours();
-    wrap(backend, "init", (init, values) => working(() => init(...values)));
+    wrap(backend, "init", (init, values) => working(() => init(...values)).finally(() => binding?.("started")));
     wrap(backend, "createInferenceSessionHandler", (create, [model, options]) => working(() => open(create, model, options ?? {}, env)));
   }
 
@@ -334,6 +333,7 @@
           await send({ kind: "run", session, number, error: failure && describe(failure.error) }, parts.flat());
         });
       }
+      hasRepeated = true;
       if (failure) throw failure.error;
       return outputs;
     }));

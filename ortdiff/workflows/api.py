@@ -23,7 +23,7 @@ from ortdiff.repair.changes import REPAIRED
 from ortdiff.report import FORMATS, renderer
 from ortdiff.report.data import FindingReport, Report
 from ortdiff.report.matrix import Matrix
-from ortdiff.results import Comparison, Progress
+from ortdiff.results import Comparison, CountingNodes, Progress
 from ortdiff.targets import DEVICE
 from ortdiff.text import closest, name_matches
 from ortdiff.workflows.project import project_releases
@@ -40,7 +40,7 @@ def destinations(options: Options) -> dict[str, Path]:
 
 def nodes_only(progress: Callable[[int, int], None] | None) -> Progress | None:
     """A Python caller is told of the nodes that are done, and not of the experiments after them."""
-    return (lambda task, done, total: task.startswith("comparing") and progress(done, total)) if progress else None
+    return (lambda task, done, total: isinstance(task, CountingNodes) and progress(done, total)) if progress else None
 
 
 def run_and_report(

@@ -173,6 +173,17 @@ def test_a_page_without_the_runtime(site, monkeypatch):
     assert not Path("rec").exists()
 
 
+def test_a_page_that_runs_for_ever_is_closed(site, monkeypatch):
+    monkeypatch.setattr(page, "REPEATING_SECONDS", 2.0)
+    body = """const session = await ort.InferenceSession.create("picture.onnx");
+for (let step = 1; ; step++) {
+  await session.run({ pixel_values: new ort.Tensor(wave(768, step), [1, 3, 16, 16]) });
+  await new Promise((done) => setTimeout(done, 20));
+}"""
+    write_page(site, "web@1.20.1", body)
+    assert "brought nothing new" in ortdiff.record(site, "rec", headless=True, runs=2).notes[0]
+
+
 def test_an_unreachable_url(run):
     require("web")
     with socket.socket() as closed:
