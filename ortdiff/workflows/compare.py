@@ -137,7 +137,8 @@ def _with_remedies(job: Job, cases: Sequence[Case], lab: Lab, sets: Sequence[Exp
     """Second opinions, a workaround and reproducers, as remarks."""
     causes = [case for case in cases if case.finding.kind in CAUSES and not case.finding.harmless]
     defects = [case for case in cases if case.finding.kind in DEFECTS or case in causes]
-    defects = [case for case in defects if not case.finding.rule.startswith(OF_THE_FILE)]
+    unshown = tuple(rule for rule in OF_THE_FILE if rule != "fault/changed")  # that one is held to the original's nodes
+    defects = [case for case in defects if not case.finding.rule.startswith(unshown)]
     remarks: dict[Case, list[Remark]] = {case: [*case.finding.remarks] for case in cases}
     if lab.target.capabilities.is_runtime and not job.second:
         for case in defects:
