@@ -27,7 +27,8 @@ new MutationObserver(async () => {
 }).observe(document.getElementById("save"), { attributeFilter: ["download"] });
 </script>"""
 # As an application would: the site's own model file, one session, one run of the first input set.
-PLAIN = """<!doctype html><script src="page/wire.js"></script><script src="page/session.js"></script>
+PLAIN = """<!doctype html><script src="page/device.js"></script>
+<script src="page/wire.js"></script><script src="page/session.js"></script>
 <script type="module">
 const get = async (path) => (await fetch(path)).arrayBuffer();
 const site = await (await fetch("site.json")).json();
@@ -41,6 +42,7 @@ const weights = Object.keys(site.files).filter((file) => file.startsWith(`${fold
 const externalData = weights.map((data) => ({ data, path: data.split("/")[1] }));
 const executionProviders = [location.search.slice(1)];
 try {
+  await defaultAdapter();
   const session = await ort.InferenceSession.create(path, { executionProviders, externalData });
   const { tensors } = unpack(await get(`${folder}/feeds0.bin`));
   const feeds = tensors.filter(({ name }) => session.inputNames.includes(name));

@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
 import onnx
 
 from ortdiff.devices.shelf import Shelf, described, pointing_at
 from ortdiff.model.export import to_onnx_and_weights
-from ortdiff.model.graph import Array, Model, Node, Value
+from ortdiff.model.graph import Array, Model, Node, Value, tensor
 from ortdiff.model.piece import Piece
 from ortdiff.targets.placement import alias
 from ortdiff.targets.web.weights import field
+
+SHAPE_LENGTH = 16  # two for each axis, as pads have; a longer vector is data
 
 
 class Graphs:
@@ -80,5 +83,11 @@ def aliases(node: Node) -> dict[str, str]:
 
 
 def _without_weights(piece: Piece, forms: Mapping[str, Value]) -> onnx.ModelProto:
-    """Sizes are left open: they may depend on values, which differ a little on the device."""
-    return to_onnx_and_weights(replace(piece, constants={}), forms, fixed=False)[0]
+    """Sizes are left open: they may depend on values, which differ a little on the device. Not so the length of a
+    shape, for which the runtime's shape inference would take zero."""
+    proto = to_onnx_and_weights(replace(piece, constants={}), forms, fixed=False)[0]
+    for declared in () if piece.as_shipped else proto.graph.input:
+        form = tensor(forms[declared.name])
+        if form.ndim == 1 and form.dtype == np.int64 and form.size <= SHAPE_LENGTH:
+            declared.type.tensor_type.shape.dim[0].dim_value = form.size
+    return proto

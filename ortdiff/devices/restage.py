@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ortdiff.devices.graphs import SHAPE_LENGTH
 from ortdiff.devices.result import Kept, Output, Reading
 from ortdiff.errors import CannotRun
 from ortdiff.judge import ops, steps
@@ -23,7 +24,6 @@ from ortdiff.model.halves import cast
 
 # Of an element's size. An allowance is proportional to that, so this changes it by less than the judge's own margins.
 ALIKE = 0.25
-_PARAMETER_SIZE = 16  # two for each axis, as pads have; larger inputs are data
 
 
 class NotJudged(Exception):
@@ -66,7 +66,7 @@ def _input(kept: Kept, own: Array, may_size: bool) -> Array:
         raise NotJudged
     value = kept.values.reshape(kept.shape) if kept.at is None else patched(own, kept.at, kept.values)
     # A shape, a scale or a count decides how much the replay allocates, which a stranger's file may not.
-    if may_size and own.ndim < 2 and own.size <= _PARAMETER_SIZE and not np.allclose(value, own, ALIKE, equal_nan=True):
+    if may_size and own.ndim < 2 and own.size <= SHAPE_LENGTH and not np.allclose(value, own, ALIKE, equal_nan=True):
         raise NotJudged
     return value
 

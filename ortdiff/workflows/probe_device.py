@@ -112,6 +112,8 @@ def _judge_set(
     found.sets.append(Explained(run, facts, list(map(_out_of_reach, weighed.cases)), weighed.assessment, None))
     if not gaps and {case.finding.kind for case in weighed.cases if case.is_harmful} == {"output"}:
         found.notes.append(words.only_as_shipped(visit.site.folder, has_halves=bool(halves)))
+    for node in walked.unmeasured:  # they ran nowhere, so they have no row
+        del run.ledger.nodes[node.index]
     found.shown.append(walked.shown)
     found.gaps += gaps
     blamed = {node for case in weighed.cases if case.is_harmful for node in case.accused}

@@ -21,6 +21,7 @@ class Runtime {
     try {
       // Compiled from bytes, it needs no media type of the host.
       this.#compiled ??= await WebAssembly.compile(wasm);
+      if (!(await defaultAdapter())) throw new Error("the browser no longer offers WebGPU");
       this.#worker = new Worker("page/worker.js");
       await this.#ask({ command: "start", runtime, compiled: this.#compiled, idle }, []);
     } catch (error) {
