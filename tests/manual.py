@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -129,6 +130,7 @@ def _for_kernels(folder):
 
 
 _OWN_FILES = {
+    "docs/guides/check-your-application.md": lambda to: shutil.copytree(ROOT / "tests/record/format_1", to / "rec"),
     "docs/generate.md": _for_generation,
     "docs/inputs.md": _for_inputs,
     "docs/workarounds.md": _with_a_runtime_bug,

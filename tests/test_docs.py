@@ -26,6 +26,7 @@ NOT_RUN = {
     r"pip install|^sudo apt|micromamba create": "it installs packages",
     r"^scripts/check": "it runs this suite",
     r"^python benchmarks/": "it downloads large models and takes minutes",
+    r"record http:": "it waits for a person to use the page",
     r"--serve ": "it waits for a person's browser or phone",
     r"http\.server": "it serves until it is stopped",
 }
