@@ -35,6 +35,7 @@ def resize(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> Tensor:
+    require(x.dtype != np.uint8 or mode != "nearest", "a nearest Resize of uint8, which providers leave to the CPU")
     require(mode in ("nearest", "linear", "cubic"), f"Resize in mode {mode!r}")
     require(mode != "nearest" or nearest_mode in ROUNDINGS, f"Resize with nearest_mode {nearest_mode!r}")
     axes = [normal_axis(axis, x.ndim) for axis in axes or range(x.ndim)]
