@@ -10,9 +10,15 @@ from ortdiff.model.graph import Node
 
 
 def without_corrected(trail: Trail) -> Trail:
-    """The trail ends at such a result."""
+    """The trail ends at such a result, unless its operands may be off themselves."""
     producers = {name: node for node in trail.nodes for name in node.writes}
-    kept = {name: node for name, node in producers.items() if not _is_corrected(node, producers, trail)}
+    kept = dict(producers)
+    for node in trail.nodes:
+        if _is_corrected(node, producers, trail):
+            guess = producers[node.inputs[0]]
+            earlier = [each for each in kept.values() if each.index < guess.index]
+            if not any(np.any(radius) for radius in replace(trail, step=guess, nodes=earlier).radii()):
+                del kept[node.outputs[0]]
     return trail if len(kept) == len(producers) else replace(trail, nodes=find_trail(trail.step, kept))
 
 

@@ -23,7 +23,7 @@ _TRACED = 4  # elements
 def boundary_hazard(trail: Trail) -> Charge | None:
     node, trail = trail.step, without_corrected(trail)
     if ops.is_nearest_resize(node):
-        is_on_cpu = trail.result(node).dtype == np.int32  # no WebGPU provider resizes those
+        is_on_cpu = trail.result(node).dtype == np.uint8  # no WebGPU provider resizes those
         return None if is_on_cpu else resize.hazard(node, trail.inputs(node), trail.result(node))
     if not (trail.nodes or node.op in steps.DIVIDING) or not steps.is_step(node, inputs := trail.inputs(node)):
         return None

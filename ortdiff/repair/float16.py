@@ -21,6 +21,7 @@ from ortdiff.repair.steps import is_rounding, trail
 
 _HALF = np.finfo(np.float16)
 _STAYING = ("MelWeightMatrix", "QuantizeLinear", "DequantizeLinear", "Range", *ops.RANDOM)
+_BIASED = ("Conv", "ConvTranspose", "Gemm", "LayerNormalization", "BatchNormalization", "InstanceNormalization")
 _SMALL_WEIGHT = 64  # elements; a smaller factor of a product may hold frequencies or a colour space
 _STORED = "in float16"  # of a constant's `meta`, which the copies of a draft share: None if it does not fit
 
@@ -30,7 +31,7 @@ def prepare(draft: Draft) -> None:
     masks = masked(draft)
     for value in draft.values():
         if (array := _floats_of(value)) is not None and _STORED not in value.meta:
-            value.meta[_STORED] = _in_float16(array, value in masks)
+            value.meta[_STORED] = _in_float16(array, value in masks, _is_bias(value))
 
 
 def narrow(draft: Draft, keep: Iterable[str], exact: Collection[str] = ()) -> list[str]:
@@ -123,12 +124,17 @@ def _floats_of(value: ir.Value) -> Array | None:
     return maker.attributes["value"].value.numpy() if maker and is_filled else contents(value)
 
 
-def _in_float16(array: Array, is_mask: bool) -> Array | None:
+def _is_bias(value: ir.Value) -> bool:
+    """It is only added to a product or a norm, so that nothing is lost with it, however small it is."""
+    return all(use.idx == 2 and (use.node.op_type in _BIASED) for use in value.uses())
+
+
+def _in_float16(array: Array, is_mask: bool, is_bias: bool) -> Array | None:
     """None for a constant that float16 would turn into other numbers altogether."""
     if is_mask:
         array = np.asarray(np.where(np.isfinite(array), np.clip(array, -MASK, MASK), array))
     peak = largest_finite(array) if array.size else 0.0
-    if peak > _HALF.max or 0 < peak < _HALF.smallest_normal:
+    if peak > _HALF.max or (0 < peak < _HALF.smallest_normal and not is_bias):
         return None
     half = cast(array, np.float16)
     are_counts = peak > WHOLE_IN_FLOAT16 and not is_mask and array.size > 1 and is_whole(array)

@@ -73,7 +73,7 @@ class Ranges:
             return True
         # A tiny addend matters only if the sum is tiny too, and a part of a tensor no more than it did in the whole.
         small = [] if node.op in ops.MOVING and max(peaks, default=0) > FLOAT16.tiny * room else [*results, sums]
-        small += [] if node.op in ("Add", "Sub") else peaks
+        small += [] if node.op in ("Add", "Sub") else peaks[: 2 if node.op in {"Mul", "Div", *ops.PRODUCTS} else 1]
         if any(0 < peak < FLOAT16.tiny * room for peak in small):
             return True
         if node.op not in ("Div", "Reciprocal", "Log") or not is_float(inputs[-1]):

@@ -2,12 +2,14 @@
 
 from functools import reduce
 
+import numpy as np
 import onnx_ir as ir
 
 from ortdiff.repair.edit import INT64, Edit, contents, dtype_of, rank_of, require
 from ortdiff.repair.schemas import is_op
 
 _SIZES = 3  # the position of that input
+_PLACES = 256 ** np.arange(4, dtype=np.int64)[:, None]
 
 
 class Resizing:
@@ -32,7 +34,7 @@ class Resizing:
         """Of the result, as the CPU rounds it."""
         if self.has_sizes:
             return self._edit("Gather", self._target, self.axes[axis])
-        return self._edit.sizes(self._ramp(axis, self._edit.value([1.0], self._target)), 1)
+        return self._edit.sizes(self._ramp(axis, self._edit.value([1.0], self._target)), 2)
 
     def nearest(self) -> dict[int, ir.Value]:
         """The sample that each result reads, along each axis."""
@@ -40,7 +42,7 @@ class Resizing:
         rows = edit.value([1] if self.has_sizes else [1.0], self._target)
         if len(self.axes) > 1 and not self.has_sizes:  # a second row keeps the CPU from copying this axis alone
             rows = edit("Add", rows, edit.cast(self.changes_shape(), dtype_of(self._target)))
-        return {axis: edit("Gather", self._ramp(axis, rows), 0) for axis in self.axes}
+        return {axis: self._positions(axis, rows) for axis in self.axes}
 
     def changes_shape(self) -> ir.Value:
         """If it does not, the CPU copies the tensor, whatever the scales are."""
@@ -49,11 +51,19 @@ class Resizing:
         return edit("Greater", reduce(lambda total, change: edit("Add", total, change), changes), 0)
 
     def _ramp(self, axis: int, rows: ir.Value) -> ir.Value:
+        """The positions along an axis, resized as four bytes each: no WebGPU provider has a Resize of those."""
         edit = self._edit
-        ramp = edit.cast(edit("Range", 0, edit.sizes(edit.input(), axis), 1), ir.DataType.INT32)
-        target = edit.vector(rows, edit("Gather", self._target, [self.axes[axis]]))
-        operands = [edit("Unsqueeze", ramp, axes=[0]), *edit.node.inputs[1 : self._position], target]
+        shifted = edit("Div", edit("Range", 0, edit.sizes(edit.input(), axis), 1), _PLACES)
+        digits = edit.cast(edit("Mod", shifted, 256), ir.DataType.UINT8)
+        kept = edit.value([len(_PLACES)] if self.has_sizes else [1.0], self._target)
+        target = edit.vector(rows, kept, edit("Gather", self._target, [self.axes[axis]]))
+        operands = [edit("Unsqueeze", digits, axes=[0]), *edit.node.inputs[1 : self._position], target]
         return edit.again(*operands, axes=None, mode="nearest", exclude_outside=None)
+
+    def _positions(self, axis: int, rows: ir.Value) -> ir.Value:
+        edit = self._edit
+        digits = edit("Gather", edit.cast(self._ramp(axis, rows), INT64), 0)
+        return edit("ReduceSum", edit("Mul", digits, _PLACES), axes=[0], keepdims=0)
 
     def _keeps(self, axis: int, place: int) -> bool:
         """Where the graph shows it; exporters take the batch and channels from the input's own shape."""

@@ -144,6 +144,15 @@ def test_thresholds_of_a_logarithm(step, base, assert_exact):
     assert_exact(nodes, constants, "thresholds", {"x": domain}, {"x": any_floats(20_000 - 17)})
 
 
+def test_thresholds_of_the_buckets_of_t5_where_the_cpu_goes_back_and_forth(assert_exact):
+    nodes = [node("Div", "x n", "s"), node("Log", "s", "l"), node("Div", "l unit", "r"), node("Mul", "r n", "q")]
+    edges = (8 * 2 ** (floats(-240, 240) / 2)).view(np.int32)
+    x = (edges[:, None] + np.arange(-96, 96, dtype=np.int32)).view(np.float32).ravel()
+    assert_exact(
+        [*nodes, node("Cast", "q", "y", **STEPS["Cast"])], {"n": 8, "unit": np.log(16)}, "thresholds", {"x": x}
+    )
+
+
 @pytest.mark.parametrize(
     ("source", "x"), [(node("Exp", "x", "q"), np.log(floats(1, 1025))), (node("Pow", "x e", "q"), floats(256) ** 3)]
 )

@@ -1,4 +1,4 @@
-"""A nearest Resize as a Gather on each axis. WebGPU has no Resize of integers, so the CPU resizes the positions.
+"""A nearest Resize as a Gather on each axis. The CPU resizes the positions, as bytes.
 
 Domain: a nearest Resize or Upsample of any type, with constant or computed scales or sizes, that neither crops nor
 keeps an aspect ratio. The result is the CPU's, with its rounding, bit for bit.

@@ -21,7 +21,7 @@ from ortdiff.repair.steps import is_rounding, on_cpu
 FARTHEST_STEP = 2047
 _FUNCTIONS = ("Log", "Exp", "Pow", "Sqrt")
 _MONOTONIC = (*_FUNCTIONS, "Add", "Sub", "Mul", "Div", "Neg", "Clip", "Relu", "Max", "Min")
-_NEIGHBOURS = np.arange(-32, 32)  # of a threshold, among which the CPU's last bit could go back and forth
+_NEIGHBOURS = np.arange(-64, 64)  # of a threshold, among which the CPU's last bit may go back and forth
 _FLOAT = np.finfo(np.float32)
 
 
@@ -49,8 +49,10 @@ def thresholds(edit: Edit) -> None:
     require((sign * levels[1:] >= sign * levels[:-1]).all())
     first, last = np.clip(sign * levels[[0, -1]], -FARTHEST_STEP, FARTHEST_STEP)
     starts = np.unique(_first_keys(lambda keys: sign * level(keys), np.arange(first, last + 2), grid[0], grid[-1]))
-    around = sign * level(np.clip(starts[:, None] + _NEIGHBOURS, grid[0], grid[-1]))
-    require(starts.size > 1 and (around[:, 1:] >= around[:, :-1]).all())
+    around = np.clip(starts[:, None] + _NEIGHBOURS, starts[0], starts[-1])
+    levels = level(around)
+    starts = np.union1d(starts, around[:, 1:][levels[:, 1:] != levels[:, :-1]])
+    require(starts.size > 1)
 
     # Any operand that the CPU gets within a step leads to that step's result.
     found = edit("Gather", operand(starts[:-1]), _place(edit, variable, _floats(starts[:-1])))
