@@ -2,6 +2,7 @@
 
 import math
 import os
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -60,7 +61,10 @@ def _expectations(options: Options) -> Iterator[tuple[str, object]]:
     for source in (source for source in sources if source is not None):
         yield Path(source).name if isinstance(source, str | os.PathLike) else "your input", source
     for place, text in enumerate(options.text):
-        yield f"the text {text[:40]!r}", Media(text=[text], text_pair=options.text_pair[place : place + 1])
+        yield (
+            f"the text {textwrap.shorten(text, 40, placeholder=' …')!r}",
+            Media(text=[text], text_pair=options.text_pair[place : place + 1]),
+        )
     yield from ((path.name, Media(image=[path])) for path in options.image)
     yield from ((path.name, Media(audio=[path])) for path in options.audio)
 

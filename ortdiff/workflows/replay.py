@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ortdiff.errors import OrtdiffError
+from ortdiff.errors import CannotRun, OrtdiffError
 from ortdiff.evidence import Received, Refused, TargetError
 from ortdiff.findings import Finding
 from ortdiff.gate.baseline import Baseline, read_baselines
@@ -51,8 +51,8 @@ class _Member:
             return member
         try:
             member.read(stored.runs)
-        except OrtdiffError:
-            if not member.drop_failed(stored.runs):
+        except OrtdiffError as error:
+            if not member.drop_failed(stored.runs, error):
                 raise
         outputs_beside(member.model, member.inputs, cells[0])  # so that a damaged one stops everything now
         return member
@@ -71,19 +71,20 @@ class _Member:
         )
         self.inputs.notes += itertools.islice(fed, 1)
 
-    def drop_failed(self, runs: Sequence[RecordedRun]) -> bool:
+    def drop_failed(self, runs: Sequence[RecordedRun], why: OrtdiffError) -> bool:
         """What the runtime refused in the application may not suit the model at all, and must not hide the rest."""
         kept = [run for run in runs if not run.error]
-        if is_dropping := 0 < len(kept) < len(runs):
+        if is_dropping := len(kept) < len(runs):
             self.read(kept)
+            self.inputs.notes.append(f"The run that failed in the application was left out: {why}")
             self.findings = [replace(finding, input_set=None) for finding in self.findings]
         return is_dropping
 
     def compare(self, cell: Options, progress: Progress | None, targets: OpenTargets) -> Comparison:
         try:
             comparison = api.compare_loaded([self.model], self.inputs, cell, progress, targets=targets)
-        except OrtdiffError:
-            if not self.drop_failed(self.runs):
+        except CannotRun as error:
+            if not self.drop_failed(self.runs, error):
                 raise
             return self.compare(cell, progress, targets)
         comparison.findings += self.findings
@@ -108,8 +109,9 @@ def replay(
     if len(members) > 1 and options.save_inputs:
         raise OrtdiffError(f"--save-inputs takes one model; name its folder, such as {first.stored.model.parent}")
     if isinstance(first.stored, Recorded) and resolved[0].has_own_inputs:
-        found = check_inputs([(each.model, each.inputs) for each in members], options)
-        for member, findings in zip(members, found, strict=True):
+        fed = [member for member in members if member.runs]
+        found = check_inputs([(each.model, each.inputs) for each in fed], options)
+        for member, findings in zip(fed, found, strict=True):
             member.findings = findings
     read = [path for member in members for path in (*member.inputs.files, *member.stored.files)]
     api.check_request([member.model for member in members], options, read)
