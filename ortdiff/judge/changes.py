@@ -60,13 +60,17 @@ def changed_constants(
             for form in (other, *[other.T] * (other.ndim == 2))
         ]
         if found and all(found):
-            nearest = min(filter(None, found), key=lambda c: (c.where.count, abs(float(c.got) - float(c.expected))))
+            nearest = min(filter(None, found), key=_extent)
             yield [node for node in first.nodes if name in node.reads], nearest
 
 
 def is_unavoidable(change: ChangedConstant) -> bool:
     """Float16 has no such number, as for a mask or an epsilon."""
     return change.how == "flushed" or (change.how == "clipped" and abs(float(change.expected)) > FLOAT16.largest)
+
+
+def _extent(change: ChangedConstant) -> tuple[bool, int, float]:
+    return not is_unavoidable(change), change.where.count, abs(float(change.got) - float(change.expected))
 
 
 def _difference(name: str, value: Array, other: Array, precision: Precision, step: float) -> ChangedConstant | None:

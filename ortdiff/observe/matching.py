@@ -30,6 +30,8 @@ def match_tensors(
     for origin, own in _Matcher(first, second, given, outputs).run().items():
         carried = {name for name in second.carried[own] if name in second.line.producers}
         found = {name: name for name in first.carried[origin] if name in carried and name in first.line.producers}
+        if (holder := first.holder(origin)) in found:  # a Cast that only some readers get has lost what others have
+            found[holder] = second.shared(holder)
         found |= {name: outputs[name] for name in first.carried[origin] if outputs.get(name) in carried}
         if not found and origin in first.line.producers:
             found = {first.holder(origin): second.holder(own)}

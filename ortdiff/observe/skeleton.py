@@ -63,6 +63,14 @@ class Skeleton:
         followers = self.line.readers.get(readers[0].outputs[0], ())
         return next((node.outputs[0] for node in followers if node.op == "DequantizeLinear"), name)
 
+    def shared(self, name: str) -> str:
+        """On the way from its holder to `name`, the last tensor that all readers of the quantity go through."""
+        way = [name]
+        while way[-1] not in (self.holder(self.origin[name]), self.origin[name]):
+            way.append(next(read for read in self.line.producers[way[-1]].reads if read in self.origin))
+        forks = (each for each in reversed(way) if len(self.line.readers.get(each, ())) > 1)
+        return next((each for each in forks if each in self.line.producers), name)
+
     def cores_among(self, nodes: Iterable[Node]) -> list[Node]:
         return [node for node in nodes if self.origin.get(node.writes[0]) == node.writes[0]]
 

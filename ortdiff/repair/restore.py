@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from ortdiff.errors import TargetFailed
 from ortdiff.lab.experiment import Alone, Result
@@ -13,7 +14,7 @@ from ortdiff.model.slicing import with_overrides, without
 from ortdiff.observe.run import Run, Shipment
 from ortdiff.repair.restore_graft import Part, grafted, weight_bytes
 from ortdiff.repair.restore_parts import Parts
-from ortdiff.repair.restore_search import MEASUREMENTS, costs_of, fewest_bytes
+from ortdiff.repair.restore_search import MEASUREMENTS, costs_of, fewest_bytes, heavy_and_light
 
 _AS_GOOD = 1.25  # times the error that is left with everything restored, which is the target's own
 
@@ -48,7 +49,6 @@ class Restorer:
         if self.point(self.needed).worst.passes:
             return self.point(self.needed)
         try:
-            self._costs = self._costs or self._measured()
             found = self._fewest(0.0)
             # Then the target is off with the original too, and the most that can be had is to be as near as that.
             if not found.worst.passes and (error := found.worst.error()) < math.inf:
@@ -76,23 +76,28 @@ class Restorer:
         return self.points[chosen]
 
     def _fewest(self, error: float) -> Point:
-        def is_enough(parts: Sequence[Part]) -> bool:
+        """First of the heavy parts, with every light one restored, and then of the light ones."""
+
+        def is_enough(settled: Collection[Part], parts: Collection[Part]) -> bool:
             if time.monotonic() > self._deadline:
                 raise _OutOfTime
-            worst = self.point(self.needed.union(parts)).worst
+            worst = self.point(self.needed.union(settled, parts)).worst
             return worst.passes or worst.error() < error
 
-        costs = {part: cost for part, cost in self._costs.items() if part not in self.needed}
-        return self.point(self.needed.union(fewest_bytes(costs, is_enough)))
+        def fewest(parts: Sequence[Part], settled: Collection[Part]) -> list[Part]:
+            return [] if is_enough(settled, ()) else fewest_bytes(self._costs_of(parts), partial(is_enough, settled))
 
-    def _measured(self) -> dict[Part, float]:
+        heavy, light = heavy_and_light([part for part in self.parts.all if part not in self.needed])
+        chosen = fewest(heavy, light)
+        return self.point(self.needed.union(chosen, fewest(light, chosen) if is_enough(chosen, light) else light))
+
+    def _costs_of(self, parts: Sequence[Part]) -> dict[Part, float]:
         """On the input set that is furthest off, and on others for the branches that it does not take."""
-        costs: dict[Part, float] = {}
         halfway = (time.monotonic() + self._deadline) / 2
         for number in sorted(range(len(self._lab.runs)), key=lambda each: -self._lab.shipped[each].error()):
-            seen = [part for part in self.parts.all if number in self.parts.seen_in[part] and part not in costs]
-            costs |= self._measured_on(number, seen, halfway) if seen else {}
-        return costs
+            seen = [part for part in parts if number in self.parts.seen_in[part] and part not in self._costs]
+            self._costs |= self._measured_on(number, seen, halfway)
+        return {part: self._costs[part] for part in parts}
 
     def _measured_on(self, number: int, parts: Sequence[Part], deadline: float) -> dict[Part, float]:
         shipped, reports, runs = self._lab.shipped[number], self._lab.runs[number].ledger.nodes, 0

@@ -1,6 +1,8 @@
 """Which parts to restore: rank them by the error that each makes for its bytes, and find how few will do."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
 from typing import cast
 
 from ortdiff.minimise import least
@@ -10,8 +12,17 @@ from ortdiff.text import role
 MEASUREMENTS = 64  # runs of the model
 _NODE_BYTES = 256  # that even a part without weights takes, with its Casts
 _ROUNDS = 3
+_LIGHT = 0.01  # of all the bytes that could be restored
 
 Group = Sequence[Part]
+
+
+def heavy_and_light(parts: Group) -> tuple[list[Part], list[Part]]:
+    """The light ones together hardly add to the file. Often there are many, and they only help all together."""
+    ordered = sorted(parts, key=lambda part: part.bytes)
+    totals = list(accumulate(max(part.bytes, 0) for part in ordered))
+    light = set(ordered[: bisect_right(totals, _LIGHT * max(totals, default=0))])
+    return [part for part in parts if part not in light], [part for part in parts if part in light]
 
 
 def costs_of(
@@ -23,6 +34,8 @@ def costs_of(
     between roles, then between layers. Within a group that is left, as when time is up and `error_alone` gives None,
     the `local` errors decide.
     """
+    if len(parts) < 2:
+        return dict.fromkeys(parts, 1.0)
     ordered = sorted(parts, key=_kind)
     measured: list[tuple[float, Group]] = []
     divided, groups, runs = (1.0, cast(Group, ordered)), _first_groups(ordered), 0
@@ -37,7 +50,8 @@ def costs_of(
         groups = _halves(divided[1])
     costs = {}
     for cost, group in (*measured, divided):
-        weights = [min(local(part), 1.0) ** 2 + 1e-30 for part in group]
+        squares = [min(local(part), 1.0) ** 2 + 1e-30 for part in group]
+        weights = [square + sum(squares) / len(group) for square in squares]  # a NaN upstream hides a local error
         costs |= {part: cost * weight / sum(weights) for part, weight in zip(group, weights, strict=True)}
     return costs
 

@@ -1,5 +1,6 @@
 """What `ortdiff fix --against` passed on its way, so that its user can choose another point."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -33,7 +34,14 @@ class Restoration:
     points: list[PointReport]  # the smallest first
 
     def rows(self) -> list[tuple[str, ...]]:
-        """The cells under `TITLES`."""
+        """The cells under `TITLES`, for each size the point that is nearest, if no smaller one is nearer."""
+        by_size: dict[tuple[str, bool, bool], PointReport] = {}
+        nearest = math.inf
+        for point in self.points:
+            error = point.output.distance if point.output and point.output.distance is not None else math.inf
+            if error < nearest or point.is_written or not point.nodes:
+                by_size[file_size(point.bytes) * bool(point.nodes), point.passes, point.is_written] = point
+            nearest = min(nearest, error)
         return [
             (
                 file_size(point.bytes),
@@ -42,7 +50,7 @@ class Restoration:
                 "written" if point.is_written else "passes" if point.passes else "fails",
                 _measures(point.output),
             )
-            for point in self.points
+            for point in by_size.values()
         ]
 
     def table(self) -> list[str]:

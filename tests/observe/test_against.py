@@ -108,7 +108,7 @@ def test_a_hidden_overflow_is_pinned_to_its_first_node(target):
 def test_an_underflow_is_named():
     quiet = {"w1": WEIGHTS["w1"] / 5000, "b1": 0, "eps": 0}
     report = against(network(dtype=np.float16, **quiet), network(**quiet), target="wgpu")
-    assert next(finding for finding in report.findings if "underflows" in finding.message).nodes[0] == "square"
+    assert ["square"] in [finding.nodes for finding in report.findings if finding.rule == "precision/underflow"]
 
 
 def test_the_block_list_comes_from_the_float32_model_alone():

@@ -154,6 +154,15 @@ def test_a_clipped_constant_that_these_inputs_do_not_reach_is_a_hazard():
     assert only(report, "hazard/changed-constant").nodes == ["y"]
 
 
+@pytest.mark.parametrize("kind", ["float16", "qdq"])
+@pytest.mark.parametrize("scale", [1e-7, 1e-4, 1.0, 1e3])
+def test_weights_that_are_only_rounded_have_not_changed(kind, scale):
+    weights = {"w": normal(64, 64, seed=1) * np.float32(scale), "b": normal(64, seed=2) * np.float32(scale)}
+    first = model([node("Gemm", "x w b", "y")], X, constants=weights)
+    second = converters.float16(first) if kind == "float16" else converters.static(first, X, per_channel=True)
+    assert "hazard/changed-constant" not in [finding.rule for finding in against(first, second).findings]
+
+
 def test_a_flushed_weight_is_named():
     first = model([node("Mul", "x tiny", "y")], PCM, constants={"tiny": np.float32([1e-9] * 49 + [1e-4])})
     report = against(first, converters.float16(first, min_positive_val=1e-5), PCM)

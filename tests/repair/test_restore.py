@@ -11,12 +11,23 @@ from onnx import TensorProto
 
 import ortdiff
 from ortdiff.errors import OrtdiffError
+from ortdiff.lab.subject import Subject
+from ortdiff.model.export import to_onnx
 from ortdiff.model.graph import Node
+from ortdiff.model.load import load_model
+from ortdiff.model.piece import cut
+from ortdiff.observe.ledger import Requests
 from ortdiff.repair import restore_search
-from ortdiff.repair.restore_graft import Part
+from ortdiff.repair.restore_graft import Part, grafted
+from ortdiff.repair.restore_parts import Parts
+from ortdiff.targets import open_target
+from ortdiff.targets.base import TargetSettings
 from tests import converters
 from tests.converters import renamed, typed
 from tests.models import graph, model, node, normal
+from tests.observe.test_variants import CONVERTERS, block
+from tests.observe.test_variants import X as BLOCK_INPUTS
+from tests.tampering import blamed
 
 X, OTHER = {"x": normal(40, 64)}, {"x": normal(40, 64, seed=7)}
 
@@ -175,6 +186,29 @@ def test_a_node_in_a_branch_is_restored():
     report = restored(branching(stack()), branching(converters.dynamic(stack())), inputs, require="cosine>=0.999")
     assert report.repair.restoration.nodes == ["p2"]
     assert cosine("fixed.onnx", inputs) > 0.999
+
+
+@pytest.mark.parametrize("kind", CONVERTERS)
+@pytest.mark.parametrize("rename", [False, True])
+def test_any_choice_of_parts_is_a_valid_model_and_all_of_them_are_the_original(kind, rename):
+    first, second = typed(block()), CONVERTERS[kind](block())
+    models = load_model(first), load_model(renamed(second) if rename else second)
+    with open_target("ort:cpu", TargetSettings()) as target:
+        parts = Parts(Subject(*models, [BLOCK_INPUTS], Requests()).observe(target), ())
+    random, other = np.random.default_rng(0), {"x": normal(12, 64, seed=5) / 2}
+    wanted = plain(first.SerializeToString(), other)
+    for share in (0.2, 0.5, 0.8, 1.0):
+        graft = grafted(parts.pairing, [part for part in parts.all if random.random() < share])
+        proto = to_onnx(cut(graft, graft.graph.nodes, graft.graph.outputs, as_shipped=True), other)
+        assert not load_model(proto).stated.mistyped
+        assert np.abs(plain(proto.SerializeToString(), other) - wanted).max() < (1e-5 if share == 1 else 0.6)
+        assert not blamed(ortdiff.compare(first, BLOCK_INPUTS, "ort:cpu", against=proto, require="cosine>=0.5"))
+
+
+def test_a_search_that_runs_out_of_time_still_writes_a_model_that_passes():
+    report = restored(stack(), converters.dynamic(stack()), require="cosine>=0.999", seconds=1e-9)
+    assert (report.passed, report.repair.stopped) == (True, "time")
+    assert cosine("fixed.onnx", OTHER) > 0.999
 
 
 def test_the_two_models_are_never_overwritten():

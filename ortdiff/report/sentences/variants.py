@@ -26,7 +26,7 @@ def changed(seen: facts.Mistyped | facts.ChangedConstant | facts.ChangedAttribut
         case facts.ChangedAttribute():
             got, expected = (text or "not set" for text in (seen.got, seen.expected))
             return f"its attribute {seen.name} is {expected} in the first model, and {got} in the second"
-    return f"the second model has {listed(seen.got, 6) or 'no op'} in place of {listed(seen.expected, 6)}"
+    return f"the second model has {listed(seen.got, 6) or 'no op'} in place of {listed(seen.expected, 6) or 'none'}"
 
 
 def quantised(rule: str, seen: facts.Quantised | facts.Saturation) -> str:
