@@ -42,11 +42,13 @@ class KeptDefect:
     """What a later hunt, with this report as its baseline, runs first."""
 
     name: str  # after the `#` in the names of its finding's nodes
+    rule: str
     recipe: str
     ops: tuple[str, ...]
     choices: dict[str, Chosen]
     seed: int
     needs: tuple[Need, ...]
+    is_shrunk: bool
 
 
 @dataclass(frozen=True)

@@ -165,7 +165,8 @@ def _kept_defect(stored: dict[str, Any]) -> KeptDefect:
     needs = tuple(Need(str(need["name"]), tuple(need["values"]), bool(need["is_size"])) for need in stored["needs"])
     first, *others = map(str, stored["ops"])
     choices, seed = dict(stored["choices"]), abs(int(stored["seed"]))
-    return KeptDefect(str(stored["name"]), str(stored["recipe"]), (first, *others), choices, seed, needs)
+    name, rule, recipe = (str(stored[key]) for key in ("name", "rule", "recipe"))
+    return KeptDefect(name, rule, recipe, (first, *others), choices, seed, needs, bool(stored["is_shrunk"]))
 
 
 def _figures(stored: dict[str, Any]) -> TensorReport:

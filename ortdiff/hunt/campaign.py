@@ -1,13 +1,15 @@
 """A hunt without a model: draw graphs until time is up, and make one defect of all the failures that share a cause."""
 
 import itertools
+import math
 import random
 import threading
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from ortdiff.errors import OrtdiffError
 from ortdiff.findings import Remark
 from ortdiff.hunt.clock import Clock, TimeIsUp
 from ortdiff.hunt.defect import Defect
@@ -34,54 +36,60 @@ class Campaign:
         seed: int,
         clock: Clock,
         remarks_on: Callable[[Failure, Target], tuple[Remark, ...]],
-        tell: Callable[["Campaign"], object] = lambda _: None,
+        tell: Callable[["Campaign"], object],
     ) -> None:
         self._subjects, self._scope, self._seed, self._clock = subjects, scope, seed, clock
         self._remarks_on, self._tell = remarks_on, tell
         self._lock = threading.RLock()
         self._cards = enumerate(self._deal())
         self._suspects: list[tuple[Failure, list[Drawn]]] = []  # each with the graphs of its op that ran before it
-        self._open: dict[object, Failure] = {}  # by their kind, until they are shrunk
+        self._open: set[tuple[str, str]] = set()  # the kinds of failure of which one is being repeated or shrunk
         self._unshrunk: list[Defect] = []
         self._seconds_exploring = 0.0  # of all threads
         self.defects: list[Defect] = []
         self.fates: defaultdict[Fate, Counter[str]] = defaultdict(Counter)
         self.tried = 0
+        self.breakdowns: list[OrtdiffError] = []
         self.unrepeated: Counter[str] = Counter()
 
     def recall(self, kept: KeptDefect, target: Target) -> bool:
-        """Whether an earlier hunt's defect is still there. It is not shrunk again."""
-        self._clock.check()
+        """Whether an earlier hunt's defect is still there."""
         with suppress(Unsuitable):
             drawn = build(Sketch(kept.recipe, kept.ops[0], kept.choices, kept.seed), self._scope)
             target.reset()
-            if failure := examine(drawn, target).failure:
-                remarks = self._remarks_on(failure, target)
-                self.defects.append(Defect(failure, kept.ops, [kept.needs], True, kept.name, remarks))
+            if (failure := examine(drawn, target).failure) and failure.rule == kept.rule:
+                self.defects.append(defect := Defect(failure, kept.ops, [kept.needs], kept.is_shrunk, kept.name))
+                if kept.is_shrunk:
+                    defect.remarks = self._remarks_on(failure, target)
+                else:
+                    self._open.add(_kind(failure))
+                    self._unshrunk.append(defect)
                 return True
         return False
 
     def work(self, target: Target) -> None:
-        earlier: deque[Drawn] = deque()
-        with suppress(TimeIsUp):
-            while not (self._clock.is_up and (self.tried or self._clock.is_interrupted)):  # a slow start gets one graph
+        """Until time is up, and then until no failure is left that may be a new defect."""
+        earlier: list[Drawn] = []
+        try:
+            while not self._clock.is_interrupted:
                 self._tell(self)
                 started = self._clock.elapsed
                 if suspect := self._next_suspect():
                     self._investigate(*suspect, target)
                 elif defect := self._next_to_shrink():
                     self._shrink(defect, target)
+                elif self._clock.is_up and self.tried:  # a slow start still gets one graph
+                    return
                 elif drawn := self._draw():
                     self._explore(drawn, earlier, target)
                     self._seconds_exploring += self._clock.elapsed - started
-        while not self._clock.is_interrupted and (defect := self._next_to_shrink()):
-            defect.remarks = self._remarks_on(defect.failure, target) if defect in self.defects else ()
+        except OrtdiffError as error:  # the target no longer works; what has been found still holds
+            self.breakdowns.append(error)
 
     @property
     def unexplained(self) -> list[str]:
-        """The ops of the graphs that failed in a new way just as the hunt ended."""
-        failures = [*self._open.values(), *(failure for failure, _ in self._suspects)]
-        return sorted({each.drawn.sketch.op for each in failures if not any(d.is_like(each) for d in self.defects)})
+        """The ops of the graphs that failed in a new way, and that an interruption has kept from being repeated."""
+        return sorted({each.drawn.sketch.op for each, _ in self._suspects if not self._is_familiar(each)})
 
     def _deal(self) -> Iterator[tuple[Recipe, str]]:
         """Every op has its turn before any has many."""
@@ -101,7 +109,7 @@ class Campaign:
                 return None if is_doomed and chance.random() > _PAST_A_KNOWN_ERROR else drawn  # it costs a restart
         return None
 
-    def _explore(self, drawn: Drawn, earlier: deque[Drawn], target: Target) -> None:
+    def _explore(self, drawn: Drawn, earlier: list[Drawn], target: Target) -> None:
         if len(earlier) == _REMEMBERED:
             earlier.clear()
             target.reset()
@@ -116,11 +124,14 @@ class Campaign:
     def _next_suspect(self) -> tuple[Failure, list[Drawn]] | None:
         """Not one that a failure ahead of it may explain."""
         with self._lock:
-            for place, (failure, _) in enumerate(self._suspects):
-                if _kind(failure) not in self._open:
-                    self._open[_kind(failure)] = failure
-                    return self._suspects.pop(place)
+            for failure, earlier in self._suspects:
+                if _kind(failure) not in self._open and not (self._clock.is_up and self._is_familiar(failure)):
+                    self._open.add(_kind(failure))
+                    return failure, earlier
         return None
+
+    def _is_familiar(self, failure: Failure) -> bool:
+        return any(known.is_like(failure) for known in self.defects)
 
     def _next_to_shrink(self) -> Defect | None:
         """Shrinking must not crowd out the search. An error comes last: each try costs a restart, and it says much."""
@@ -133,17 +144,18 @@ class Campaign:
             return self._unshrunk.pop(0)
 
     def _investigate(self, failure: Failure, earlier: Sequence[Drawn], target: Target) -> None:
-        inquiry = Investigation(failure, target, self._scope, self._clock)
+        inquiry = Investigation(failure, target, self._scope, Clock(math.inf))
         is_new = self._is_new(inquiry)
-        if is_new and inquiry.repeats(earlier):
-            defect = Defect(inquiry.best, (failure.drawn.sketch.op,), [inquiry.needs(tries_values=False)])
-            with self._lock:
-                # Before it is shrunk, only the first of its kind is surely no repeat.
-                self.defects += [defect] * (not any(known.is_like(failure) for known in self.defects))
+        repeats = is_new and inquiry.repeats(earlier)
+        with self._lock:
+            self._suspects = [each for each in self._suspects if each[0] is not failure]
+            if repeats:
+                defect = Defect(inquiry.best, (failure.drawn.sketch.op,), [inquiry.needs(tries_values=False)])
+                self.defects += [defect] * (not self._is_familiar(failure))  # a later one must first be shrunk
                 self._unshrunk.append(defect)
-        else:
-            self.unrepeated.update([failure.drawn.sketch.op] * is_new)
-            del self._open[_kind(failure)]
+            else:
+                self.unrepeated.update([failure.drawn.sketch.op] * is_new)
+                self._open.discard(_kind(failure))
 
     def _shrink(self, defect: Defect, target: Target) -> None:
         inquiry = Investigation(defect.failure, target, self._scope, self._clock)
@@ -158,7 +170,7 @@ class Campaign:
                 defect.is_shrunk = True
                 defect.ops = inquiry.ops_among(siblings)
                 defect.forms[0] = inquiry.needs()
-        del self._open[_kind(defect.failure)]
+        self._open.discard(_kind(defect.failure))
         if defect in self.defects and not self._clock.is_interrupted:
             defect.remarks = self._remarks_on(defect.failure, target)
 
@@ -181,7 +193,7 @@ class Campaign:
         for known in self.defects:
             if known is not defect and known.is_shrunk and known.is_shown_by(defect.failure, defect.forms[0]):
                 known.forms += defect.forms
-                with suppress(ValueError):
+                if defect in self.defects and not defect.kept_name:
                     self.defects.remove(defect)
                 return True
         return False

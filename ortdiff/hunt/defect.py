@@ -35,7 +35,8 @@ class Defect:
 
     def kept(self) -> KeptDefect:
         sketch = self.failure.drawn.sketch
-        return KeptDefect(self.name, sketch.recipe, self.ops, dict(sketch.choices), sketch.seed, self.forms[0])
+        rule, choices = self.failure.rule, dict(sketch.choices)
+        return KeptDefect(self.name, rule, sketch.recipe, self.ops, choices, sketch.seed, self.forms[0], self.is_shrunk)
 
     def is_like(self, failure: Failure) -> bool:
         return self._concerns(failure.drawn.sketch) and self.failure.symptom == failure.symptom
@@ -53,7 +54,7 @@ class Defect:
         own, new = self.failure, _traits(form)
         if failure.is_error and self.is_like(failure):
             return True
-        is_same_rule = own.finding.rule == failure.finding.rule and self._concerns(failure.drawn.sketch)
+        is_same_rule = own.rule == failure.rule and self._concerns(failure.drawn.sketch)
         return (self.is_like(failure) or (is_same_rule and bool(new))) and any(
             old.keys() == new.keys() and all(old[name] & new[name] for name in new) for old in map(_traits, self.forms)
         )

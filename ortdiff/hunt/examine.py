@@ -50,10 +50,14 @@ class Failure:
         return isinstance(self.finding.evidence, TargetError)
 
     @property
+    def rule(self) -> str:
+        return _ALIKE.get(self.finding.rule, self.finding.rule)
+
+    @property
     def symptom(self) -> str:
         """What stays the same while a defect shrinks."""
         if not isinstance(error := self.finding.evidence, TargetError):
-            return _ALIKE.get(self.finding.rule, self.finding.rule) + " as shipped" * self.finding.only_as_shipped
+            return self.rule + " as shipped" * self.finding.only_as_shipped
         own = {word for node in self.drawn.model.graph.nodes for word in (node.op, *node.name.split("_"))}
         words = re.findall("[A-Za-z]{3,}", _PREAMBLE.sub("", error.error))
         return " ".join([word for word in words if word not in own][:_TELLING_WORDS])
@@ -87,7 +91,7 @@ def examine(drawn: Drawn, target: Target) -> Examined:
     is_steady = all(each.finding.kind == "hazard" for each in ledger.cases)  # or else the outputs differ anyway
     if is_steady and target.capabilities.is_runtime and drawn.model.graph.nodes[1:]:
         case = _as_shipped(drawn, target, cpu)
-    return Examined("target", case and Failure(drawn, _classified(case.finding), case.nodes, report))
+    return Examined("target", Failure(drawn, _classified(case.finding), case.nodes, report) if case else None)
 
 
 def _classified(finding: Finding) -> Finding:

@@ -1,7 +1,6 @@
 """A model that grows node by node. The CPU computes each at once, which proves it valid and tells its shape."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,9 @@ from ortdiff.model.graph import Array, Graph, Model, Node, tensor
 from ortdiff.targets.reference import Reference
 
 
-@cache
-def _cpu(opset: int) -> Reference:
-    return Reference({"": opset, MICROSOFT: 1}, widen=False)
-
-
 class GraphBuilder:
     def __init__(self, opset: int) -> None:
-        self.opset = opset
+        self.opset, self._cpu = opset, Reference({"": opset, MICROSOFT: 1}, widen=False)
         self.nodes: list[Node] = []
         self.values: dict[str, Array] = {}
         self.feeds: dict[str, Array] = {}
@@ -50,7 +44,7 @@ class GraphBuilder:
         protos = tuple(onnx.helper.make_attribute(key, value) for key, value in attributes.items())
         node = Node(len(self.nodes), name, op, domain, 1 if domain else self.opset, _trimmed(inputs), written, protos)
         try:
-            results = _cpu(self.opset).run(node, [self.values.get(each) for each in node.inputs])
+            results = self._cpu.run(node, [self.values.get(each) for each in node.inputs])
         except OrtdiffError as error:
             raise Unsuitable(str(error)) from None
         for output, result in zip(written, results, strict=True):

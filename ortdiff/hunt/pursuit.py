@@ -21,7 +21,6 @@ from ortdiff.model.graph import Model
 _SHARE_FOR_ONE = 1 / 8  # of the time; a size that would take longer is tried node by node
 _MULTIPLES = (1, 2, 4, 8, 16, 32, 64)  # of which a dimension may have to be one, as in a U-Net
 _CHEAP_ELEMENTS = 4 << 20  # in one tensor, past the realistic sizes
-_VALUES_AT_FIRST = 12
 _MOST_MISSES = 200  # draws in a row that give nothing new
 
 
@@ -56,12 +55,10 @@ class Pursuit:
         values = itertools.chain(self._variations.branches(), self._variations.values(), values)
         for dim in self._spans:
             self._at(dim, self._given[dim])  # to learn what it costs
-        first = itertools.islice(values, _VALUES_AT_FIRST)
-        for step, varied in itertools.zip_longest(steering.milestones(self._spans), first):
-            if step:
-                self._near(*step)
-            if varied:
+        for number, step in enumerate(steering.milestones(self._spans, self._given)):
+            if number % 2 == 0 and (varied := next(values, None)):
                 self._try(Attempt(varied))
+            self._near(*step)
         for dim, size in list(self._too_costly.items()):
             self._node_by_node(dim, min(size, self._spans[dim].realistic))
         self._roam(values, chance)
@@ -81,7 +78,7 @@ class Pursuit:
                 self._near(*edges.pop())
             if self.covered and (not edges or chance.random() < 0.3):
                 self._together(steering.anywhere(self.covered, chance))
-            if (not self._spans or chance.random() < 0.3) and (varied := next(values, None)):
+            if (not self._spans or chance.random() < 0.5) and (varied := next(values, None)):
                 self._try(Attempt(varied))
             misses = misses + 1 if len(self._trials) == before else 0
 

@@ -15,7 +15,7 @@ from ortdiff.model.graph import Array, Value
 from ortdiff.text import closest, listed
 
 # Each is just past a vector, a tile, the whole numbers of float16 or a dispatch, and at most four times the last.
-_MILESTONES = (1, 2, 5, 17, 33, 129, 513, 2049, 4097, 16_385, 65_537)
+_MILESTONES = (2, 5, 17, 33, 129, 513, 2049, 4097, 16_385, 65_537)
 _BATCH = 8  # a dimension that is realistically no larger is one
 
 
@@ -43,12 +43,15 @@ def spans_of(variations: Variations, asked: Mapping[str, range], fixed: Mapping[
     return {dim: span(dim) for dim in sizes.given if dim not in fixed}
 
 
-def milestones(spans: Mapping[str, Span]) -> Iterator[tuple[str, int]]:
-    """Upwards, so that each size tells what the next will cost, and one dimension after another at each step."""
-    ladders = [
-        [(dim, size) for size in sorted({span.sizes[0], span.sizes[-1], *_MILESTONES}) if size in span.sizes]
-        for dim, span in spans.items()
-    ]
+def milestones(spans: Mapping[str, Span], given: Mapping[str, int]) -> Iterator[tuple[str, int]]:
+    """One dimension after another at each step: the smallest size, and then upwards from the given one, so that each
+    size tells what the next will cost."""
+
+    def ladder(dim: str, sizes: range) -> list[tuple[str, int]]:
+        above = (size for size in _MILESTONES if 2 * given[dim] <= size < sizes[-1])
+        return [(dim, size) for size in (sizes[0], *above, sizes[-1])]
+
+    ladders = (ladder(dim, span.sizes) for dim, span in spans.items())
     return (step for steps in itertools.zip_longest(*ladders) for step in steps if step)
 
 

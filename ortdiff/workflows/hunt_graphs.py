@@ -60,17 +60,16 @@ def hunt_graphs(
         remarks_on = partial(_remarks, options=options, own_kernels=threading.Lock())
         campaign = Campaign(chosen, scope, options.seed, clock, remarks_on, tell)
         kept = [each for each in kept if any(recipe.name == each.recipe and op in each.ops for recipe, op in chosen)]
-        gone = _run(campaign, target, _helpers(target, stack), kept, clock)
-        defects, fates = (
-            list(campaign.defects),
-            {fate: dict(sorted(ops.items())) for fate, ops in campaign.fates.items()},
-        )
+        gone = _run(campaign, target, helpers := _helpers(target, stack), kept, clock)
+        defects = sorted(campaign.defects, key=_urgency)
+        fates = {fate: dict(sorted(counts.items())) for fate, counts in campaign.fates.items()}
+        if campaign.breakdowns[len(helpers) :] and not defects:
+            raise campaign.breakdowns[0]
         if not (fates.get("target") or defects):
             raise OrtdiffError(_why_nothing_ran(campaign, target))
         target.require_exercised()
         notes = [*target.notes(), *_notes(campaign, scope, gone)]
         about = TargetReport(target.name, target.description, "nodes")
-    defects.sort(key=_urgency)
     nodes = [node for defect in defects for node in _nodes(defect)]
     hunt = Hunt(
         "graphs", campaign.tried, fates.get("target", {}), clock.elapsed, options.seed, fates.get("cpu", {}),
@@ -163,6 +162,7 @@ def _notes(campaign: Campaign, scope: Scope, gone: Sequence[KeptDefect]) -> list
         )
     if ops := campaign.unexplained:
         notes.append(f"The hunt ended before it could repeat a failure of {listed(ops)}; go on with --op {ops[0]}.")
+    notes += [f"The target stopped working: {error}" for error in campaign.breakdowns[:1]]
     if not scope.has_float16:
         notes.append(
             "Float16 was not tried, since this adapter has no shader-f16. In a browser, try --browser firefox."
@@ -175,4 +175,4 @@ def _why_nothing_ran(campaign: Campaign, target: Target) -> str:
         return (
             f"{target.name} ran none of {counted(campaign.tried, 'graph')} itself: it has no kernel for {listed(ops)}"
         )
-    return "the hunt ended before a graph had run; give it more --seconds"
+    return "the hunt was interrupted before a graph had run"

@@ -26,6 +26,7 @@ from ortdiff.lab.targets import OpenTargets
 from ortdiff.model.graph import Model, Value
 from ortdiff.model.inputs import Inputs
 from ortdiff.model.inputs.save import save_inputs
+from ortdiff.observe.cpu import ModelCpu
 from ortdiff.results import Comparison, Progress
 from ortdiff.text import counted
 from ortdiff.workflows.api import naming_generated
@@ -63,8 +64,11 @@ def hunt_model(
             pursuit.run(values(), random.Random(options.seed))
         sightings = {cause: each for cause, each in seen.found.items() if each.smallest.inputs.label}
         with clock.ending():
-            for cause, sighting in sightings.items() if not clock.is_interrupted else ():
-                sightings[cause] = _at_its_smallest(job, cause, sighting)
+            for cause, sighting in list(sightings.items()) if not clock.is_interrupted else ():
+                if sighting.smallest.part and not _is_valid(model, sighting.smallest.inputs.feeds):
+                    del sightings[cause]
+                else:
+                    sightings[cause] = _at_its_smallest(job, cause, sighting)
     if pursuit.tried == 1 and not seen.found:
         why = (
             "none that could run on the CPU"
@@ -106,6 +110,13 @@ def _compare(job: Job, model: Model, feeds: Feeds) -> tuple[Comparison, list[Fin
 def _failing(comparison: Comparison, options: Options) -> list[Finding]:
     decisions = apply_gate(comparison, options).decisions
     return [finding for finding, decision in zip(comparison.findings, decisions, strict=True) if decision.fails]
+
+
+def _is_valid(model: Model, feeds: Feeds) -> bool:
+    """A node by itself takes sizes that the model, with its table of positions, may not."""
+    with suppress(OrtdiffError):
+        return bool(ModelCpu(model, to_the_bit=False).compute(model.graph.nodes, feeds, model.graph.outputs))
+    return False
 
 
 def _at_its_smallest(job: Job, cause: Cause, sighting: Sighting) -> Sighting:

@@ -148,6 +148,11 @@ def test_ctrl_c_ends_it_with_what_it_has_found():
     assert [finding.ops for finding in report.findings] == [["Neg"]]
 
 
+def test_a_failure_as_time_runs_out_is_still_a_finding():
+    (finding,) = hunt(lambda node, inputs, runtime: node.op == "Neg", op="Neg", seconds=1).findings
+    assert finding.remarks[0].startswith("time ran out before it was shrunk")
+
+
 def test_the_seed_decides_the_graphs():
     first, again, other = (hunt(healthy, seconds=25, seed=seed).hunt.ops for seed in (1, 1, 2))
     assert first == again != other
@@ -160,10 +165,15 @@ def test_a_baseline_excuses_its_defects_under_any_seed_and_no_other(tmp_path):
     def new(node, inputs, runtime):
         return old(node, inputs, runtime) or node.attributes.get("reverse")
 
+    def throwing(node, inputs, runtime):
+        if old(node, inputs, runtime):
+            raise RuntimeError("no")
+
     options = {"op": "CumSum", "seconds": 90, "baseline": tmp_path / "base.json", "seed": 1}
     assert not hunt(old, op="CumSum", seconds=90, json=tmp_path / "base.json").passed
     assert [finding.excused for finding in hunt(old, **options).findings] == ["in the baseline"]
     assert sorted(finding.fails for finding in hunt(new, **options).findings) == [False, True]
+    assert [finding.fails for finding in hunt(throwing, **options).findings] == [True]
     assert any(note.startswith("Gone since the baseline: CumSum#") for note in hunt(healthy, **options).notes)
 
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnx.numpy_helper import from_array
 
 import ortdiff
 from ortdiff import OrtdiffError
@@ -47,11 +48,27 @@ def test_a_range_or_a_fixed_size_keeps_the_hunt_off_other_sizes():
     assert hunt(wrong_past(20), *vocoder(), seconds=20, dims={"frames": 20}).passed
 
 
-def test_a_large_model_has_its_nodes_tried_alone():
-    def slow(node, inputs, runtime):
-        Planted.runs += inputs[0].shape[-1] // 4 * (len(runtime.piece.nodes) > 1 and node.op == "Tanh")
-        return wrong_past(999)(node, inputs, runtime)
+def slow(node, inputs, runtime):
+    Planted.runs += inputs[0].shape[-1] // 4 * (len(runtime.piece.nodes) > 1 and node.op == "Tanh")
+    return wrong_past(999)(node, inputs, runtime)
 
+
+def test_a_node_alone_is_no_finding_at_a_size_that_the_model_cannot_take():
+    proto, feeds = vocoder()
+    places = [
+        node("Shape", "x", "length", start=2),
+        node("Slice", "table zero length", "at"),
+        node("Add", "x at", "sum"),
+    ]
+    proto.graph.node.extend(places)
+    proto.graph.output.add(name="sum")
+    proto.graph.initializer.extend([from_array(normal(900), "table"), from_array(np.array([0]), "zero")])
+    report = hunt(slow, proto, feeds, seconds=700)
+    assert report.passed
+    assert "At frames=2,051, each kind of node ran alone." in report.notes
+
+
+def test_a_large_model_has_its_nodes_tried_alone():
     report = hunt(slow, *vocoder(), seconds=700)
     assert report.hunt.sizes["frames"][1] < 999
     assert report.findings[0].nodes == ["up"]
