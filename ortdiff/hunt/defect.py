@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from ortdiff.findings import Remark
 from ortdiff.hunt.choices import subject
 from ortdiff.hunt.examine import Failure
+from ortdiff.hunt.neighbours import ON_THE_CPU
 from ortdiff.hunt.sketch import Sketch
 from ortdiff.hunts import NEAR_COPY, KeptDefect, Need
 
@@ -60,7 +61,9 @@ class Defect:
         )
 
     def _concerns(self, sketch: Sketch) -> bool:
-        return sketch.recipe == self.failure.drawn.sketch.recipe and sketch.op in self.ops
+        """What needs nothing but an upload lies in how the runtime handles buffers, whatever the op."""
+        is_general = [need.values for need in self.forms[0] if not need.is_size] == [(ON_THE_CPU,)]
+        return is_general or (sketch.recipe == self.failure.drawn.sketch.recipe and sketch.op in self.ops)
 
 
 def _meeting(need: Need, sketch: Sketch) -> set[str]:

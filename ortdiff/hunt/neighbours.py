@@ -10,10 +10,11 @@ from ortdiff.hunt.draw import Draw, Operand
 from ortdiff.hunt.graph import GraphBuilder
 
 _ACTIVATIONS = ("Relu", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid", "Clip", "SiLU", "Gelu", "Softmax")
-_ARITHMETIC = ("a bias", "a scale", "a residual", "a value from the CPU", "BatchNormalization", "a norm")
+_ARITHMETIC = ("a bias", "a scale", "a residual", "BatchNormalization", "a norm")
 STEPS = ("Floor", "Ceil")  # which turn the last bit of a whole result into a whole step
+ON_THE_CPU = "a node on the CPU"
 AFTER = ("nothing", *_ACTIVATIONS, *_ARITHMETIC, "Transpose", "Reshape")
-BEFORE = ("nothing", "Transpose", "Reshape", "a scale", "Pad", "Cast", "the CPU", "a freed buffer")
+BEFORE = ("nothing", "Transpose", "Reshape", "a scale", "Pad", "Cast", ON_THE_CPU)
 
 
 def before(graph: GraphBuilder, kind: str, operand: Operand) -> str:
@@ -34,15 +35,24 @@ def before(graph: GraphBuilder, kind: str, operand: Operand) -> str:
         case "Pad" if value.ndim > 2 and value.shape[-1] > 2 and graph.opset >= 11:
             pads = ([0] * (value.ndim - 1) + [1]) * 2
             return apply("Pad", fed(value[..., 1:-1]), graph.constant(pads, np.int64))
-        case "Cast" if value.dtype == np.float16:
-            return apply("Cast", fed(value.astype(np.float32)), to=onnx.TensorProto.FLOAT16)
-        case "the CPU" if value.dtype.kind in "fi":
-            return _from_the_cpu(
-                graph, fed(np.where(value > 0, np.ceil(value), np.floor(value)).astype(np.int64)), value.dtype
-            )
-        case "a freed buffer" if value.dtype.kind == "f":
-            return apply("Neg", apply("Neg", fed(value)))
+        case "Cast" if value.dtype.kind in "fi":
+            whole = np.where(value > 0, np.ceil(value), np.floor(value)).astype(np.int64)  # no divisor becomes zero
+            source = value.astype(np.float32) if value.dtype == np.float16 else whole
+            return apply("Cast", fed(source), to=onnx.helper.np_dtype_to_tensor_dtype(value.dtype))
+        case _ if kind == ON_THE_CPU and value.dtype.kind == "f":
+            return apply("Shrink", fed(value), lambd=0.0)  # a copy, which no WebGPU provider has a kernel for
     return fed(value)
+
+
+def with_other_branch(graph: GraphBuilder, name: str) -> str:
+    """What comes from the CPU reaches the GPU while that works on another branch, with buffers of the same size."""
+    uploads = [
+        graph.values[node.outputs[0]] for node in graph.nodes if node.op == "Shrink" and name not in node.outputs
+    ]
+    if not uploads or graph.values[name].dtype != uploads[-1].dtype:
+        return name
+    other = graph.enter(Operand("other", np.array(np.cos(uploads[-1]) + 2), is_constant=False))
+    return graph.apply("Mul", name, graph.apply("ReduceMax", graph.apply("Sqrt", other), keepdims=0))
 
 
 def after(graph: GraphBuilder, kind: str, name: str, d: Draw) -> str:
@@ -80,9 +90,6 @@ def after(graph: GraphBuilder, kind: str, name: str, d: Draw) -> str:
             return apply("Mul", name, weight(by_channel) if is_image else number(0.375))
         case "a residual":
             return apply("Add", name, graph.enter(d.data("residual", value.shape, dtype=value.dtype)))
-        case "a value from the CPU":
-            whole = Operand("whole", np.asarray(d.chance(kind).integers(1, 9, value.shape)), is_constant=False)
-            return apply("Add", _from_the_cpu(graph, graph.enter(whole), value.dtype), apply("Neg", apply("Neg", name)))
         case "BatchNormalization":
             channels = value.shape[1:2]
             return apply(kind, name, *[weight(channels)] * 3, weight(channels, np.exp)) if channels else name
@@ -93,9 +100,3 @@ def after(graph: GraphBuilder, kind: str, name: str, d: Draw) -> str:
         case "Reshape":
             return apply(kind, name, graph.constant([-1], np.int64))
     return name if kind == "nothing" else apply(kind, name)
-
-
-def _from_the_cpu(graph: GraphBuilder, whole: str, dtype: np.dtype[np.generic]) -> str:
-    """WebGPU has no int64, so this reaches the GPU in the middle of the run."""
-    same = graph.apply("Neg", graph.apply("Neg", whole))
-    return graph.apply("Cast", same, to=onnx.helper.np_dtype_to_tensor_dtype(dtype))

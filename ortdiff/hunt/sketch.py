@@ -145,7 +145,8 @@ def _add(graph: GraphBuilder, recipe: Recipe, sketch: Sketch, scope: Scope, choi
     d.styles = values.STYLES
     result = neighbours.after(graph, follower, node.writes[0], d)
     if follower not in ("nothing", *neighbours.STEPS):
-        neighbours.after(graph, d.pick("after[2]", neighbours.AFTER, 0.3), result, d)
+        result = neighbours.after(graph, d.pick("after[2]", neighbours.AFTER, 0.3), result, d)
+    neighbours.with_other_branch(graph, result)
     return node
 
 
