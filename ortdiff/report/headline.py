@@ -19,4 +19,7 @@ def repair_lines(report: Report) -> list[str]:
         return []
     sides = fix.sides(report.repair).items()
     effect = [f"{title}: {row}" for title, side in sides for row in fix.measures(side.outputs)]
-    return [plain(line) for line in (*effect, f"cost: {fix.cost(report.repair.before, report.repair.after)}")]
+    lines = [*effect, f"cost: {fix.cost(report.repair.before, report.repair.after)}"]
+    if (restoration := report.repair.restoration) and restoration.nodes:
+        lines += [restoration.exclusion(is_whole=False), *restoration.table()]
+    return list(map(plain, lines))

@@ -34,7 +34,7 @@ def render(report: Report | Matrix) -> str:
     if notice := summary.simulation_notice(report):
         blocks.append(f"> {notice}")
     if repaired := repair_lines(report):
-        blocks.append(_block(repaired))
+        blocks.append(_block(repaired, 2 * MAX_LINES))
 
     findings = summary.ordered_findings(report)
     blocks += [_finding(finding, report) for finding in findings[:MAX_FINDINGS]]
@@ -96,8 +96,8 @@ def _finding(finding: FindingReport, report: Report) -> str:
     return f"**{title}** {summary.blamed(finding, _code)}\n\n{_block(summary.explanation(finding, report))}"
 
 
-def _block(lines: list[str]) -> str:
-    text = "\n".join(_cut(line, MAX_LINE) for line in lines[:MAX_LINES])
+def _block(lines: list[str], limit: int = MAX_LINES) -> str:
+    text = "\n".join(_cut(line, MAX_LINE) for line in lines[:limit])
     fence = _backticks(text, 3)
     return f"{fence}text\n{text}\n{fence}"
 
