@@ -10,7 +10,7 @@ from ortdiff.evidence import Slip, Where, WrongForm, WrongInput
 from ortdiff.model.graph import Array
 from ortdiff.text import shape_text
 
-# Errors are in the L2 norm, as a share of how much the expected tensor varies.
+# Errors are root mean squares, and are held to shares of how much the expected tensor varies.
 # Scaling and normalising round a few times in float32, or once more to a narrower type.
 ROUNDING_ULPS = 16
 # A photograph varies by some 50 of its 255 levels, and two decoders or two filters for resizing disagree by about one
@@ -18,9 +18,11 @@ ROUNDING_ULPS = 16
 DECODING = 1 / 50
 # What a slip leaves unexplained must be of that order, and the simplest slip counts that leaves about the least.
 UNEXPLAINED, ABOUT = 5 * DECODING, 2.0
+FEWEST_LEVELS = 16  # the steps between the few colours of a drawing are no levels
 GRID = 8  # blocks along each side of a picture: a filter moves detail within a block, and a wrong crop across them
 MOST_CHANNELS, MOST_AXES = 4, 4
-FEWEST_FITTED = 8  # values; a scale and a shift would explain any two, and by chance a few more
+# A scale and a shift explain any two values, and by chance nearly explain a few more.
+FEWEST_FITTED, FEWEST_NEARLY_FITTED = 3, 8
 
 
 def wrong_input(name: str, fed: Array, expected: Array, *, is_decoded: bool = False) -> WrongInput | None:
@@ -81,19 +83,33 @@ def _slip(fed: Array, expected: Array, is_decoded: bool) -> Slip | None:
     def simplest(is_coarse: bool) -> Slip | None:
         def rows(array: Array) -> Array:
             values = _blocks(array.astype(np.float64), sides if is_coarse else ())
-            return (
-                np.moveaxis(values, channel, 0).reshape(values.shape[channel], -1) if channel else values.reshape(1, -1)
-            )
+            values = np.moveaxis(values, channel, 0) if channel else values[None]
+            return values.reshape(len(values), -1)
 
         wanted = rows(expected)
         fits = [each for slip, undone in _arrangements(fed, sides) for each in _fits(slip, rows(undone), wanted)]
-        least = min(error for _, error in fits)
-        enough = max(ABOUT * least, DECODING if is_decoded or is_coarse else MOST_CHANNELS * _rounding(expected))
-        good = [slip for slip, error in fits if error <= enough]
-        return replace(min(good, key=_complexity), is_coarse=is_coarse) if least <= UNEXPLAINED else None
+        least, noise = min(error for _, error in fits), _rounding(expected) * float(np.abs(wanted).max())
+        if is_decoded or is_coarse:
+            noise = max(DECODING * _spread(wanted), _level(expected, channel) if sides else 0.0)
+        if least > max(UNEXPLAINED * _spread(wanted) * (fed.size >= FEWEST_NEARLY_FITTED), noise):
+            return None
+        good = (fit for fit in fits if fit[1] <= max(ABOUT * least, noise))
+        slip, _ = min(good, key=lambda fit: (_complexity(fit[0]), fit[1]))
+        return replace(slip, is_coarse=is_coarse)
 
     fine = simplest(False)
     return simplest(True) or fine if sides and (fine is None or fine == Slip()) else fine
+
+
+def _spread(rows: Array) -> float:
+    """How much each channel varies; where none does, how large they are."""
+    return float(np.sqrt(rows.var(axis=1).mean() or (rows**2).mean()))
+
+
+def _level(picture: Array, channel: int | None) -> float:
+    """One step of its 8-bit pixels, of which a dull picture has few. Chromium's resizing loses half of one."""
+    values = np.unique(picture.take(0, channel) if channel else picture).astype(np.float64)
+    return float(min(np.diff(values).min(initial=np.inf), np.ptp(values) / FEWEST_LEVELS))
 
 
 def _channel_axis(shape: tuple[int, ...]) -> int | None:
@@ -134,7 +150,6 @@ def _fits(slip: Slip, fed: Array, expected: Array) -> Iterator[tuple[Slip, float
     centred_fed, centred = fed - mean_fed[:, None], expected - mean[:, None]
     count, places = fed.shape[1], np.arange(len(fed))
     cross, own, spread = centred_fed @ centred.T / count, (centred_fed**2).mean(axis=1), (centred**2).mean(axis=1)
-    unit = spread.mean() or (mean**2).mean() or 1.0
     for order in map(list, itertools.permutations(places.tolist())):
         ordered = slip if order == sorted(order) else replace(slip, channels=tuple(order))
         shared, level = cross[places, order], mean[order]
@@ -146,7 +161,7 @@ def _fits(slip: Slip, fed: Array, expected: Array) -> Iterator[tuple[Slip, float
                 common = (shared + apart_fed * apart).sum() / (own + apart_fed**2).sum()
                 ways += [(1.0, (level - mean_fed).mean()), (common, (level - common * mean_fed).mean())]
                 ways += [((shared + mean_fed * level).sum() / (own + mean_fed**2).sum(), 0.0)]
-            if len(fed) > 1 and count >= FEWEST_FITTED:
+            if len(fed) > 1 and count >= FEWEST_NEARLY_FITTED:
                 ways += [(1.0, level - mean_fed), (shared / own, level - shared / own * mean_fed)]
             for gain, offset in ways:
                 left = gain**2 * own - 2 * gain * shared + spread[order] + (gain * mean_fed + offset - level) ** 2
@@ -156,7 +171,7 @@ def _fits(slip: Slip, fed: Array, expected: Array) -> Iterator[tuple[Slip, float
                         tuple(scale.tolist()) * bool((scale != 1).any()),
                         tuple(shift.tolist()) * bool(shift.any()),
                     )
-                    yield replace(ordered, scale=scales, shift=shifts), float(np.sqrt(max(left.mean(), 0) / unit))
+                    yield replace(ordered, scale=scales, shift=shifts), float(np.sqrt(max(left.mean(), 0)))
 
 
 def _complexity(slip: Slip) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ortdiff.evidence import Received
 from ortdiff.judge.wgsl import is_float
-from ortdiff.model.graph import Value
+from ortdiff.model.graph import Array, Value
 from ortdiff.model.slicing import ancestors
 from ortdiff.observe.randoms import Randoms
 from ortdiff.observe.run import Run
@@ -22,16 +22,19 @@ class Reception:
     is_repeated: bool = False  # a target gives the same wrong outputs, and its findings say why
 
 
-def judge_received(got: Mapping[str, Value], sets: Sequence[Explained]) -> Reception:
+def judge_received(got: Mapping[str, Array], sets: Sequence[Explained]) -> Reception:
     """`sets` are one input set on each target, the one that users get last. `got` need not hold every output."""
     run = sets[-1].run
     drawn = _drawn_outputs(run)
-    names = [name for name in run.standard.outputs if name in got and name not in drawn]
+    expected = {name: output.expected for name, output in run.standard.outputs.items()}
+    # One of another type is not this model's, but that of the model which it was converted from.
+    names = [
+        name for name in got if name not in drawn and got[name].dtype == getattr(expected.get(name), "dtype", object)
+    ]
 
     def whole(others: Mapping[str, Value]) -> dict[str, Value]:
         return {**others, **{name: got[name] for name in names}}
 
-    expected = {name: output.expected for name, output in run.standard.outputs.items()}
     assessment = run.standard.assess(whole(expected))
     failing, plain = assessment.failing, run.standard
     if failing and run.is_corrected:  # at a tie the reference went the target's way, and the device may go the CPU's

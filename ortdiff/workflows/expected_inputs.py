@@ -1,9 +1,13 @@
 """`--inputs`, `--text`, `--image` or `--audio` beside a recording: what the application should have fed."""
 
+import io
+import itertools
 import math
 import os
+import tempfile
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,12 +19,11 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.evidence import Slip, WrongInput
 from ortdiff.findings import Finding
 from ortdiff.gate.options import Options
-from ortdiff.judge.feeds import GRID, wrong_input
+from ortdiff.judge.feeds import MOST_CHANNELS, wrong_input
 from ortdiff.model.graph import Array, Model, Value, tensor
 from ortdiff.model.inputs import Inputs, Media, given_sets
 from ortdiff.model.inputs.images import read_image
 from ortdiff.model.inputs.media import media_sets
-from ortdiff.model.inputs.sources import InputSet
 
 MASK = "attention_mask"  # as the tokenizer and the feature extractor call it
 
@@ -65,8 +68,29 @@ def _expectations(options: Options) -> Iterator[tuple[str, object]]:
             f"the text {textwrap.shorten(text, 40, placeholder=' …')!r}",
             Media(text=[text], text_pair=options.text_pair[place : place + 1]),
         )
-    yield from ((path.name, Media(image=[path])) for path in options.image)
+    for path in options.image:
+        with tempfile.TemporaryDirectory(prefix="ortdiff-") as folder:
+            yield path.name, Media(image=[path, *_as_on_a_canvas(path, Path(folder, "canvas.png"))])
     yield from ((path.name, Media(audio=[path])) for path in options.audio)
+
+
+def _as_on_a_canvas(path: Path, copy: Path) -> list[Path]:
+    """A second reading of a picture, if it has one: a browser applies its colour profile and blackens what is clear."""
+    with suppress(ImportError, OSError, ValueError, SyntaxError):  # reading the picture itself will say what is wrong
+        from PIL import Image, ImageCms, ImageOps
+
+        with (
+            suppress(ImageCms.PyCMSError, Image.DecompressionBombError),
+            Image.open(path, formats=["PNG", "JPEG", "WEBP", "AVIF"]) as file,
+        ):
+            if not ((profile := file.info.get("icc_profile")) or file.has_transparency_data):
+                return []
+            image = ImageOps.exif_transpose(file).convert("RGBA")
+            if profile:
+                ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), inPlace=True)
+            Image.fromarray(np.asarray(image)[..., :3] * (np.asarray(image)[..., 3:] > 0)).save(copy, compress_level=0)
+            return [copy]
+    return []
 
 
 def _takers(models: Sequence[tuple[Model, Inputs]], label: str, source: object) -> tuple[dict[int, list[Matcher]], str]:
@@ -77,25 +101,28 @@ def _takers(models: Sequence[tuple[Model, Inputs]], label: str, source: object) 
         try:
             if isinstance(source, Media):
                 inputs.files += (*source.image, *source.audio)
-                sets: Sequence[InputSet] = media_sets(model, source, [])
+                readings = [replace(source, image=[path]) for path in source.image] or [source]
+                sets = [[each.feeds for media in readings for each in media_sets(model, media, [])]]
             else:
-                sets = given_sets(model, [source], Inputs(files=inputs.files))
-            takers[number] = [partial(_differences, each.feeds, source) for each in sets]
+                sets = [[each.feeds] for each in given_sets(model, [source], Inputs(files=inputs.files))]
+            takers[number] = [partial(_differences, alternatives, source) for alternatives in sets]
         except OrtdiffError as error:
             refusals.append(str(error))
     if takers:
         return takers, ""
     if isinstance(source, Media) and source.image:
         seeing = [number for number, (_, inputs) in enumerate(models) if any(map(_pictures, inputs.sets))]
-        takers = {number: [partial(_from_picture, source.image[0])] for number in seeing}
+        takers = {number: [partial(_from_picture, source.image)] for number in seeing}
         if takers:
             return takers, "; only a preprocessor_config.json beside the model would tell its right size and scale"
     raise OrtdiffError("\n".join([f"no recorded model takes {label}:", *dict.fromkeys(refusals)]))
 
 
-def _differences(feeds: Feeds, source: object, run: Feeds) -> Iterator[list[WrongInput]]:
+def _differences(alternatives: Sequence[Feeds], source: object, run: Feeds) -> Iterator[list[WrongInput]]:
     is_decoded = isinstance(source, Media) and not source.text
-    for fed, wanted in _pairs(run, feeds, by_row=isinstance(source, Media)):
+    for fed, wanted in (
+        pair for feeds in alternatives for pair in _pairs(run, feeds, by_row=isinstance(source, Media))
+    ):
         yield list(filter(None, (wrong_input(name, fed[name], wanted[name], is_decoded=is_decoded) for name in fed)))
 
 
@@ -105,14 +132,14 @@ def _pictures(run: Feeds) -> list[tuple[str, Array]]:
     return [
         (name, row[None])
         for name, batch in batches.items()
-        if 3 in (batch.shape[-3], batch.shape[-1]) and sorted(batch.shape[-3:])[1] > GRID
+        if 3 in (batch.shape[-3], batch.shape[-1]) and sorted(batch.shape[-3:])[1] > MOST_CHANNELS
         for row in (batch if batch.ndim == 4 else [batch])
     ]
 
 
-def _from_picture(path: Path, run: Feeds) -> Iterator[list[WrongInput]]:
+def _from_picture(paths: Sequence[Path], run: Feeds) -> Iterator[list[WrongInput]]:
     """Without the model's preprocessor any scale may be right, but a layout and the order RGB can still be checked."""
-    for name, fed in _pictures(run):
+    for (name, fed), path in itertools.product(_pictures(run), paths):
         is_last = fed.shape[1] != 3
         height, width = fed.shape[1:3] if is_last else fed.shape[2:]
         size = {"height": height, "width": width}

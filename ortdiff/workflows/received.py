@@ -100,7 +100,7 @@ def _note(receptions: Sequence[Reception], *, is_told: bool) -> str:
     judged = [seen for seen in receptions if seen.judged]
     wrong = [seen for seen in judged if seen.wrong]
     if not judged:
-        return "The recorded outputs depend on random nodes, and were not judged."
+        return "The recorded outputs were not judged: they depend on random nodes, or are of another type."
     if not wrong:
         return f"The recorded outputs of {counted(len(judged), 'run')} are within tolerance."
     text = f"The recorded outputs are wrong in {len(wrong)} of {counted(len(judged), 'run')}"

@@ -5,8 +5,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ortdiff.evidence import Slip
+from ortdiff.gate.options import Options
 from ortdiff.judge.feeds import wrong_input
+from ortdiff.model.inputs import Inputs
+from ortdiff.model.load import load_model
 from ortdiff.report.sentences.application import slips
+from ortdiff.workflows.expected_inputs import check_inputs
+from tests.models import model, node
 
 MEAN, DEVIATION = (np.float32(values).reshape(3, 1, 1) for values in ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
 
@@ -62,6 +67,22 @@ def test_rounding_is_no_difference_and_little_more_is_one():
     assert wrong_input("x", np.float32((np.float64(photo()) - MEAN) / DEVIATION), right) is None
     assert wrong_input("x", right * np.float32(1 + 1e-5), right)
     assert wrong_input("x", photo() * 0.97, photo(), is_decoded=True).slip.scale == pytest.approx((0.97,))
+
+
+def test_a_dull_picture_may_be_half_a_level_darker_and_not_five():
+    dull = np.round(photo() * 40) / 255
+    assert wrong_input("x", dull - 0.5 / 255, dull, is_decoded=True) is None
+    assert wrong_input("x", dull - 5 / 255, dull, is_decoded=True).slip.shift == pytest.approx((-5 / 255,))
+
+
+def test_what_is_clear_in_a_picture_may_be_black_as_on_a_canvas(tmp_path):
+    fed = photo()
+    pixels = np.dstack([*np.round(fed[0] * 255), np.tri(48) * 255])
+    Image.fromarray(np.uint8(pixels)).save(tmp_path / "logo.png")
+    inputs = Inputs([{"x": fed * np.tri(48, dtype=np.float32)}], labels=["run 1"])
+    loaded = load_model(model([node("Neg", "x", "y")], {"x": fed}))
+    assert check_inputs([(loaded, inputs)], Options(image=(tmp_path / "logo.png",))) == [[]]
+    assert inputs.notes[0].startswith("In run 1 the application fed what logo.png gives")
 
 
 def test_tokens_are_exact():
