@@ -9,7 +9,9 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.model import skim
 from ortdiff.model.load import load_model
 from ortdiff.repair.catalogue import rewritten
+from ortdiff.repair.changes import Change
 from ortdiff.repair.draft import Draft
+from ortdiff.repair.plan import applied
 from ortdiff.repair.store import Original
 from tests.models import graph, model, node, normal
 from tests.repair.support import draft_of, on_cpu
@@ -109,3 +111,26 @@ def test_an_interrupt_leaves_nothing(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         original.save(original.draft, tmp_path / "out.onnx")
     assert sorted(tmp_path.iterdir()) == original.files
+
+
+def test_the_data_of_another_model_is_never_overwritten_but_that_of_an_earlier_run_is(tmp_path):
+    original, output = external(tmp_path), tmp_path / "out.onnx"
+    for _ in range(2):
+        original.save(original.draft, output)
+    (tmp_path / "other.onnx").write_bytes(output.read_bytes())
+    (tmp_path / "broken.onnx").write_bytes(b"\xff" * 9)
+    with pytest.raises(OrtdiffError, match=r"other\.onnx reads it"):
+        original.copy_to(output)
+    for name in ("other.onnx", "out.onnx"):
+        (tmp_path / name).unlink()
+    with pytest.raises(OrtdiffError, match=r"does not belong to out\.onnx"):
+        original.save(original.draft, output)
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_a_weight_keeps_its_doc_string(tmp_path, is_external):
+    proto = small()
+    proto.graph.initializer[0].doc_string = "trained on Monday"
+    original = opened(proto, tmp_path / "model.onnx", save_as_external_data=is_external)
+    original.save(applied(original.draft, [Change("float16")]), tmp_path / "out.onnx")
+    assert onnx.load(tmp_path / "out.onnx").graph.initializer[0].doc_string == "trained on Monday"
