@@ -66,7 +66,8 @@ def caches_among(names: Iterable[str], axes: Axes) -> dict[str, Node]:
             continue
         appends = node.op in ops.SCATTERING | {"Concat", "TensorScatter"}
         extends = appends and _before(node.inputs[0], _RELABELLING, axes)[0] in axes.model.graph.inputs
-        if extends or name in attended or (node.op in ops.ATTENDING and name in node.outputs[1:3]):
+        is_attended = not attended.isdisjoint(_chain(output, _RELABELLING, axes))
+        if extends or is_attended or (node.op in ops.ATTENDING and name in node.outputs[1:3]):
             found[output] = node
     return found
 

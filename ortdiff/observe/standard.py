@@ -8,7 +8,7 @@ from ortdiff.judge.freedom import free_elements
 from ortdiff.judge.observation import operands
 from ortdiff.judge.outputs import Output, Standard
 from ortdiff.judge.padding import Padding
-from ortdiff.judge.parts import Part, caches_among, last_nodes, parts_of
+from ortdiff.judge.parts import caches_among, last_nodes, parts_of
 from ortdiff.judge.requirements import standard_of
 from ortdiff.judge.wgsl import is_float
 from ortdiff.model.graph import Array, Node, Value
@@ -53,7 +53,7 @@ class StandardMaker:
                 ignored=np.logical_or.reduce(masks) if masks else None,
                 ties=ties if ties and ties.upstream[name] else None,
                 followed=ties.count(name) if ties else 0,
-                parts=(Part(),) if name in caches else parts_of(name, value, self._axes),
+                parts=parts_of(name, value, self._axes),
                 cache_of=[other for other, nodes in behind.items() if caches[name] in nodes]
                 if name in caches
                 else None,
