@@ -27,10 +27,7 @@ def judge_received(got: Mapping[str, Array], sets: Sequence[Explained]) -> Recep
     run = sets[-1].run
     drawn = _drawn_outputs(run)
     expected = {name: output.expected for name, output in run.standard.outputs.items()}
-    # One of another type is not this model's, but that of the model which it was converted from.
-    names = [
-        name for name in got if name not in drawn and got[name].dtype == getattr(expected.get(name), "dtype", object)
-    ]
+    names = [name for name in expected if name in got and name not in drawn]
 
     def whole(others: Mapping[str, Value]) -> dict[str, Value]:
         return {**others, **{name: got[name] for name in names}}

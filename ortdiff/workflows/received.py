@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from onnx.helper import tensor_dtype_to_np_dtype
 
 from ortdiff.evidence import Received
 from ortdiff.findings import Finding
@@ -37,7 +38,11 @@ def outputs_beside(model: Model, inputs: Inputs, options: Options) -> dict[int, 
     names = [name * (kinds[name] in ("tensor_type", None)) for name in model.graph.outputs]
     given: dict[int, Given] = {}
     for folder in dict.fromkeys(path.parent for path in inputs.files if path.match("input_*.pb")):
-        if _is_of(model, folder.absolute().parent) and (outputs := read_outputs(folder, names)):
+        if (
+            _is_of(model, folder.absolute().parent)
+            and (outputs := read_outputs(folder, names))
+            and _fit(model, outputs)
+        ):
             own = load_inputs(model, folder)
             places = (at for at, feeds in enumerate(inputs.sets) if at not in given and _same(feeds, own.sets[0]))
             if not own.generated and (place := next(places, None)) is not None:
@@ -58,6 +63,12 @@ def _is_of(model: Model, folder: Path) -> bool:
     if not (other := folder / MODEL).is_file():
         return True
     return model.path is not None and (other.samefile(model.path) or filecmp.cmp(other, model.path, shallow=False))
+
+
+def _fit(model: Model, outputs: Mapping[str, Array]) -> bool:
+    """Those of another type are the outputs of the model that this one was converted from."""
+    stated = {name: model.declared[name].type.tensor_type.elem_type for name in outputs}
+    return all(not kind or tensor_dtype_to_np_dtype(kind) == outputs[name].dtype for name, kind in stated.items())
 
 
 def _same(first: Mapping[str, Value], second: Mapping[str, Value]) -> bool:
@@ -100,7 +111,7 @@ def _note(receptions: Sequence[Reception], *, is_told: bool) -> str:
     judged = [seen for seen in receptions if seen.judged]
     wrong = [seen for seen in judged if seen.wrong]
     if not judged:
-        return "The recorded outputs were not judged: they depend on random nodes, or are of another type."
+        return "The recorded outputs depend on random nodes, and were not judged."
     if not wrong:
         return f"The recorded outputs of {counted(len(judged), 'run')} are within tolerance."
     text = f"The recorded outputs are wrong in {len(wrong)} of {counted(len(judged), 'run')}"

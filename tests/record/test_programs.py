@@ -130,6 +130,12 @@ def test_a_models_configuration_is_kept_and_the_applications_own_is_not():
     assert [path.parts[0] for path in Path().glob("*/root/config.json")] == ["kept"]
 
 
+def test_float16_outputs_are_judged_as_float16():
+    onnx.save(model([node("Tanh", "x", "y")], {"x": np.float16(normal(8))}), "half.onnx")
+    record('ort.InferenceSession("half.onnx").run(None, {"x": np.arange(8, dtype=np.float16) / 7})')
+    assert "The recorded outputs of 1 run are within tolerance." in ortdiff.compare("rec", target="wgpu").notes
+
+
 def test_a_crash_keeps_what_was_recorded():
     recording = record('ort.InferenceSession("root.onnx").run(None, {"x": ones(2)})\nos._exit(3)')
     assert (recording.runs, recording.notes) == ({"root": 1}, ["The program ended with status 3."])
