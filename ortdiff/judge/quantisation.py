@@ -22,6 +22,7 @@ FEWEST_LEVELS = 4  # two bits; with fewer, a tensor is little more than its sign
 OUTLIERS = 0.01  # of a tensor's elements, at most
 ONE_LEVEL = 1 / 127  # of int8: saturation that costs less drowns in the rounding
 _SAMPLE = 1 << 16
+_MASK = -9.9e3  # attention masks are -1e4 or lower
 _PROBABILITIES = "Sigmoid", "HardSigmoid", "Softmax"
 _DYNAMIC = "DynamicQuantizeLinear", "DynamicQuantizeMatMul"
 _PASSING = ops.MOVING | ops.CASTING | {"QuantizeLinear", "DequantizeLinear"}
@@ -63,7 +64,7 @@ class Quantisers:
         sources = self._dequantisers(node)
         return [name for name, source in sources.items() if source.inputs[0] not in self._model.constants]
 
-    def losses(self, node: Node, values: Mapping[str, Value]) -> Iterator[Lost]:
+    def losses(self, node: Node, values: Mapping[str, Value], least_clipped: float = NOTICEABLE) -> Iterator[Lost]:
         if not self.reads(node):
             return
         inputs = operands(node.inputs, values)
@@ -73,7 +74,7 @@ class Quantisers:
             total = sum(part.size for part in inputs)
             found += [self._erased(*part, levels, node, total) for part in zip(node.inputs, inputs, strict=True)]
         elif node.op in ("QuantizeLinear", *_DYNAMIC) and node.inputs[0] not in self._model.constants:
-            found.append(self._rounded(node, inputs[0]))
+            found.append(self._rounded(node, inputs[0], least_clipped))
         if (mixed := self._mixed_operands(node, inputs)) and (error := saturation_error(node, *mixed)) > ONE_LEVEL:
             found.append(Lost("saturation", Saturation(error), error))
         yield from filter(None, found)
@@ -97,22 +98,31 @@ class Quantisers:
         size = fault.finding.size or 0.0
         return Lost("saturation", Saturation(size), size).charge("precision", fault.nodes, fault.finding.tensor)
 
-    def beyond_range(self, node: Node, value: Array, least: float = NOTICEABLE) -> Lost | None:
-        """For a QuantizeLinear whose clipping alone makes a relative error above `least`."""
-        if not (levels := levels_of(node, self._model.constants)) or not is_float(value):
-            return None
+    def suits(self, node: Node, value: Array) -> bool:
+        """Whether the values lie within a quantiser's range, and use at least half of it."""
+        if not (levels := levels_of(node, self._model.constants)) or not value.size:
+            return True
+        own = Levels.spanning(value)
+        return (
+            levels.low - levels.step <= own.low
+            and own.high <= levels.high + levels.step
+            and 2 * (own.high - own.low) >= levels.high - levels.low
+        )
+
+    def _clipped(self, node: Node, value: Array, levels: Levels, least: float) -> Lost | None:
+        """If that alone makes a relative error above `least`."""
         low, high = levels.low - levels.step, levels.high + levels.step
         if not self._has_original and node.inputs[0] in self._model.producers:  # a Relu or Clip ends on a whole number
             low = -np.inf if _is_whole(levels.low, levels.step) else low
             high = np.inf if _is_whole(levels.high, levels.step) else high
-        if not (beyond := ((value < low) | (value > high)) & np.isfinite(value)).any():
+        if not (beyond := (value < low) | (value > high)).any():
             return None
         cut = value[beyond].astype(np.float64)
-        error = _norm(cut - cut.clip(levels.low, levels.high)) / _norm(value[np.isfinite(value)])
+        error = _norm(cut - cut.clip(levels.low, levels.high)) / _norm(value)
         evidence = Quantised(where(beyond), float(cut[np.abs(cut).argmax()]), levels.step, levels.low, levels.high)
         return Lost("clipped", evidence, error) if error > least else None
 
-    def _rounded(self, node: Node, value: Array) -> Lost | None:
+    def _rounded(self, node: Node, value: Array, least_clipped: float) -> Lost | None:
         if not is_float(value) or not value.size or not np.isfinite([value.min(), value.max()]).all():
             return None
         if node.op in _DYNAMIC:
@@ -120,7 +130,7 @@ class Quantisers:
         if not (levels := levels_of(node, self._model.constants)):
             return None
         return (
-            self.beyond_range(node, value)
+            self._clipped(node, value, levels, least_clipped)
             or self._erased(node.inputs[0], value, levels, node, value.size)
             or self._outliers(node.inputs[0], value, levels)
         )
@@ -142,10 +152,10 @@ class Quantisers:
         """Without its largest elements, the tensor is typically below half a step, and so rounds to zero."""
         if self._is_probability(name):  # a few large ones are all that they mean
             return None
-        sample = np.abs(value.reshape(-1)[:: value.size // _SAMPLE | 1]).astype(np.float64)
-        sample = np.sort(sample[sample > 0])
-        rest = sample[: sample.size - int(OUTLIERS * sample.size)]
-        if rest.size == sample.size or (typical := _norm(rest) / rest.size**0.5) >= levels.step / 2:
+        sample = value.reshape(-1)[:: value.size // _SAMPLE | 1].astype(np.float64)
+        rest = np.sort(np.abs(sample[(sample != 0) & (sample > _MASK)]))  # a mask may cover any share
+        rest = rest[: rest.size - int(OUTLIERS * rest.size)]
+        if rest.size in (0, np.count_nonzero(sample)) or (typical := _norm(rest) / rest.size**0.5) >= levels.step / 2:
             return None
         small = where((value != 0) & (np.abs(value) <= rest[-1]))
         error = _norm(rest - levels.rounded(rest)) / _norm(rest)

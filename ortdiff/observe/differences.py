@@ -1,6 +1,5 @@
 """Why a stretch of the second model differs from the first: what changed in the file, and what quantisers lose."""
 
-from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +11,7 @@ from ortdiff.evidence import ChangedAttribute, ChangedConstant, ChangedOps
 from ortdiff.judge import changes
 from ortdiff.judge.compare import error_between, wrong_form
 from ortdiff.judge.observation import Charge, Compute, Cpu, Observation, Ruling, Values, charge, operands
-from ortdiff.judge.quantisation import Lost, Quantisers, erased_channels
+from ortdiff.judge.quantisation import NOTICEABLE, Lost, Quantisers, erased_channels
 from ortdiff.judge.stretch import judge_stretch
 from ortdiff.judge.wgsl import is_float
 from ortdiff.model.graph import Node, Value, free_names, tensor
@@ -35,8 +34,11 @@ class Differences:
         made = next((found for found in ruling.charges if found.finding.kind in ("fault", "precision")), None)
         end = next((name for name in observation.seen if made and name == made.finding.tensor), observation.seen[0])
         nodes = self._second.line.leading_to([self._matches[end]], self._names)
-        if made and self._is_in_the_file(observation, end) and (cause := self._cause(made, observation, end, nodes)):
-            return replace(ruling, charges=[cause])
+        if made and self._is_in_the_file(observation, end):
+            if ruling.fault and self._is_the_quantisers(observation, end, nodes):
+                return replace(ruling, charges=list(self._unseen(observation, end, nodes, least_clipped=0)))
+            if cause := self._cause(made, observation, end, nodes):
+                return replace(ruling, charges=[cause])
         if ruling.fault and ran_on_cpu and (saturated := self._quantisers.saturated(ruling.fault, nodes)):
             return replace(ruling, charges=[saturated])
         found = [] if made else list(self._unseen(observation, end, nodes))
@@ -45,8 +47,6 @@ class Differences:
     def _cause(self, made: Charge, observation: Observation, end: str, nodes: Sequence[Node]) -> Charge | None:
         """Of a difference that is in the file. A loss of float16's is one only if a constant has changed."""
         named, is_fault = observation.named or observation.nodes, made.finding.kind == "fault"
-        if is_fault and (clipped := self._clipped(observation, end, nodes)):
-            return clipped.charge("precision", named, end)
         stretches = self._stretch(self._first, observation.nodes), self._stretch(self._second, nodes)
         change = next(changes.changes(*stretches, observation.coarseness.precision), None)
         if not change and (erased := erased_channels(*stretches)):
@@ -57,11 +57,13 @@ class Differences:
         rule = f"fault/{_RULES.get(type(evidence), 'changed')}"
         return charge(rule, blamed or named, evidence, "restore", size=made.finding.size, tensor=end)
 
-    def _unseen(self, observation: Observation, end: str, nodes: Sequence[Node]) -> Iterator[Charge]:
+    def _unseen(
+        self, observation: Observation, end: str, nodes: Sequence[Node], least_clipped: float = NOTICEABLE
+    ) -> Iterator[Charge]:
         """What a quantiser's noise covers up, or these inputs do not show."""
         named = observation.named or observation.nodes
         stretches = self._stretch(self._first, observation.nodes, _SMALL), self._stretch(self._second, nodes, _SMALL)
-        for lost in filter(None, [*self._losses(observation, end, nodes), erased_channels(*stretches)]):
+        for lost in filter(None, [*self._losses(observation, end, nodes, least_clipped), erased_channels(*stretches)]):
             yield lost.charge("hazard" if lost.name == "saturation" else "precision", named, end)
         for readers, change in changes.changed_constants(*stretches, observation.coarseness.precision):
             if isinstance(change.expected, np.floating) and not changes.is_unavoidable(change):
@@ -76,24 +78,26 @@ class Differences:
             return False
         return 2 * error_between(on_cpu, replayed) >= error_between(observation.actual[end], replayed)
 
-    def _clipped(self, observation: Observation, end: str, nodes: Sequence[Node]) -> Lost | None:
-        """If a quantiser's range is too narrow, and the stretch is right without its quantisers."""
+    def _is_the_quantisers(self, observation: Observation, end: str, nodes: Sequence[Node]) -> bool:
+        """Whether calibrated levels alone make the difference. The judge allows for those that suit the values."""
         quantisers = [node for node in nodes if node.op == "QuantizeLinear" and node.inputs[0] in self._second.origin]
         replayed, own = (observation.replayed or {})[end], self._matches[end]
         if not quantisers or not is_float(replayed) or not replayed.size:
-            return None
-        with suppress(CannotRun):
-            values = self._on_cpu([*(node.inputs[0] for node in quantisers), own], observation, end, self._unquantised)
-            if wrong_form(values[own], replayed):
-                return None
-            exact = tensor(values[own]).clip(replayed.min(), replayed.max())  # for a Relu that the quantiser took over
-            if not judge_stretch(
-                replace(observation, actual=ChainMap({end: exact}, dict(observation.actual))), self._cpu
-            ).fault:
-                values |= self._before_quantiser(observation, end)
-                found = (self._quantisers.beyond_range(node, tensor(values[node.inputs[0]]), 0) for node in quantisers)
-                return max(filter(None, found), key=lambda lost: lost.size, default=None)
-        return None
+            return False
+        try:
+            if any(node.op.startswith(("QLinear", "QGemm")) for node in nodes):  # these cannot run without their levels
+                given = self._on_cpu([quantisers[0].inputs[0]], observation, end)[quantisers[0].inputs[0]]
+                return not (
+                    self._quantisers.suits(quantisers[0], tensor(given))
+                    and self._quantisers.suits(nodes[-1], tensor(observation.actual[end]))
+                )
+            exact = self._on_cpu([own], observation, end, self._unquantised)[own]
+        except CannotRun:
+            return False
+        if wrong_form(exact, replayed):
+            return False
+        bounded = tensor(exact).clip(replayed.min(), replayed.max())  # for a Relu that the quantiser took over
+        return not judge_stretch(replace(observation, actual={**observation.actual, end: bounded}), self._cpu).fault
 
     def _unquantised(self, node: Node, values: Values) -> Sequence[Value]:
         is_passed = node.op in ("QuantizeLinear", "DequantizeLinear") and node.inputs[0] in self._second.origin
@@ -101,11 +105,13 @@ class Differences:
             return [values[node.inputs[0]]]
         return self._second.line.cpu.outputs_of(node, values)
 
-    def _losses(self, observation: Observation, end: str, nodes: Sequence[Node]) -> Iterator[Lost]:
+    def _losses(
+        self, observation: Observation, end: str, nodes: Sequence[Node], least_clipped: float
+    ) -> Iterator[Lost]:
         if wanted := [name for node in nodes for name in self._quantisers.reads(node)]:
             with suppress(CannotRun):
                 values = self._on_cpu(wanted, observation, end, given=self._before_quantiser(observation, end))
-                yield from (lost for node in nodes for lost in self._quantisers.losses(node, values))
+                yield from (lost for node in nodes for lost in self._quantisers.losses(node, values, least_clipped))
 
     def _before_quantiser(self, observation: Observation, end: str) -> dict[str, Value]:
         """The first model's result, in the place of what the second quantises last."""

@@ -82,9 +82,10 @@ def restore_and_report(
     names = _Names(lab)
     before = Side(size_of(second) or 0, None, _outputs(restorer.point(())))
     after = Side(size_of(written) or 0, None, comparison.outputs)
+    per_part = (after.bytes - before.bytes - point.growth) / max(1, len(point.parts))  # nodes that come and go
     points = [
         PointReport(
-            after.bytes if each is point else before.bytes + each.growth,
+            after.bytes if each is point else round(before.bytes + each.growth + per_part * len(each.parts)),
             names.of(each.parts),
             each.worst.passes and each.parts >= restorer.needed,
             max(_outputs(each), key=_badness, default=None),

@@ -74,6 +74,21 @@ def test_calibration_that_clips_these_inputs_is_no_fault():
     assert "calibration covers only" in alone["hazard/clipped"].message
 
 
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+@pytest.mark.parametrize("scale", [1 / 300, 1 / 20, 1 / 3, 3, 20])
+def test_inputs_unlike_those_of_the_calibration_are_no_fault(form, scale):
+    first = layer(activation="Relu")
+    beside, _ = found(first, converters.static(first, X, form=form), {"x": X["x"] * np.float32(scale)})
+    assert not [rule for rule in beside if rule.startswith("fault")]
+    assert ("precision/clipped" in beside) == (scale > 1)
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_another_weight_behind_quantisers_is_a_fault(form):
+    beside, _ = found(layer(W[::-1].copy()), converters.static(layer(), X, form=form))
+    assert [rule for rule in beside if rule.startswith("fault/changed")]
+
+
 def test_one_clipped_element_is_no_fault_and_hides_none():
     inputs, second = {"x": X["x"].copy()}, converters.static(layer(), X)
     inputs["x"][0, 0] = 5
@@ -95,6 +110,14 @@ def test_an_outlier_that_takes_the_range(outlier, rules):
     inputs, first = {"x": X["x"].copy()}, model([node("MatMul", "x w", "y")], X, constants={"w": W})
     inputs["x"][3, 5] = outlier
     assert [rule for each in found(first, converters.dynamic(first), inputs) for rule in each] == rules
+
+
+def test_a_mask_that_takes_the_range():
+    mask = np.float32([0] * 40 + [-1e4] * 24)
+    first = model([node("Add", "x mask", "masked"), node("Softmax", "masked", "y")], X, constants={"mask": mask})
+    beside, alone = found(first, converters.static(first, X, op_types_to_quantize=["Add"]))
+    assert beside["precision/outlier"].nodes == ["masked"]
+    assert "hazard/outlier" in alone
 
 
 def test_one_scale_for_all_channels_of_a_weight():
