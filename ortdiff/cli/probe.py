@@ -14,7 +14,7 @@ EPILOG = """\b
 `ortdiff SITE --target device:FILE` judges the file that a device sends back.
 Exit status: 0 the site was written, 2 it was not."""
 _SHARED = {
-    "Inputs": ("-i", "--text", "--image", "--audio", "--dim", "--seed"),
+    "Inputs": ("-i", "--text", "--text-pair", "--image", "--audio", "--dim", "--seed"),
     "Target": ("--provider-option", "--session-option", "--optimization", "--timeout"),
     "Gate": ("--config", "--no-config"),
 }

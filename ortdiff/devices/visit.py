@@ -94,7 +94,7 @@ class Visit:
         if not has_outputs or (reading.inputs is not None and len(reading.inputs) != len(check.fed)):
             raise damaged(self.path, f"it has other tensors for {node.name} than that has")
 
-    def outputs(self, number: int, run: Run) -> tuple[Outputs, dict[str, Kept]] | None:
+    def outputs(self, number: int, run: Run) -> tuple[Outputs, list[str]] | None:
         """As shipped, and those of them that were cut down, in which the reference fills the gaps."""
         names, kept = self.plan["sets"][number]["shipped"]["outputs"], self.own.sets[number].outputs
         if kept is None:
@@ -103,7 +103,7 @@ class Visit:
             raise damaged(self.path, "it has other outputs than the model")
         outputs = {name: output.expected for name, output in run.standard.outputs.items()}
         outputs |= {name: self._filled(each, tensor(outputs[name])) for name, each in zip(names, kept, strict=True)}
-        return outputs, {name: each for name, each in zip(names, kept, strict=True) if each.at is not None}
+        return outputs, [name for name, each in zip(names, kept, strict=True) if each.at is not None]
 
     @staticmethod
     def _filled(kept: Kept, expected: Array) -> Array:

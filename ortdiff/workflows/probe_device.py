@@ -96,9 +96,9 @@ def _judge_set(
     run, gaps = walked.run, _gaps(visit, adapter, number, walked)
     if outputs := visit.outputs(number, run):
         shipped, cut = Result(run.standard.assess(outputs[0]), outputs[0]), outputs[1]
-        found.notes += [words.cut_down(list(cut))] if cut else []
-        if asked := [name for name in cut if run.standard.outputs[name].requirements]:
-            gaps.append(f"--require needs all of {asked[0]}, which was too large to come home.")
+        found.notes += [words.cut_down(cut)] if cut else []
+        if cut and job.options.require:
+            gaps.append(f"--require needs whole outputs, and {cut[0]} was too large to come home.")
     elif visit.own.error is not None:
         shipped = Result(None, failure=brief(visit.own.error))
     else:

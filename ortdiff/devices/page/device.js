@@ -4,9 +4,10 @@
 const ADAPTER_MILLISECONDS = 20_000; // on a driver that it cannot use, Chromium retries for ever
 const ADAPTER_TRIES = 4; // it also says that it has none while its GPU process starts, or starts again
 
+const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds, null));
+
 // With the options that onnxruntime-web gives, so that it is the adapter which an application gets.
 async function defaultAdapter() {
-  const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds, null));
   const silence = pause(ADAPTER_MILLISECONDS);
   for (let tries = navigator.gpu ? ADAPTER_TRIES : 0; tries > 0; tries--) {
     const adapter = await Promise.race([navigator.gpu.requestAdapter().catch(() => null), silence]);
