@@ -87,7 +87,14 @@ class Axes:
                 return [(each, len(self.shapes.get(each, ())) + from_end) for each in data]
             case op if op in ops.VIEWS:
                 before = math.prod(shape[:axis])
-                return [(first, at) for at in range(len(given)) if math.prod(given[:at]) == before]
+                is_in_rows = len(given) == 2 and given[0] != shape[axis] and given[0] % (before * shape[axis] or 1) == 0
+                alike = [first, *self._flattened(first)] if is_in_rows else [first]
+                return [
+                    (each, at)
+                    for each in alike
+                    for at in range(len(self.shapes[each]))
+                    if math.prod(self.shapes[each][:at]) == before
+                ]
             case op if op in ops.MATRIX_PRODUCTS or (op == "Gemm" and not node.attributes.get("transA")):
                 left = [(first, len(given) + from_end)] * (from_end != -1 and len(shape) >= len(given))
                 return left + [(second, len(other) + from_end)] * (from_end != -2 and op == "MatMul" and len(other) > 1)
@@ -118,6 +125,11 @@ class Axes:
                 gone = self._listed(node, "axes", 1, [node.attributes.get("axis", 0)])
                 return [(first, [at for at in range(len(given)) if at not in np.mod(gone, len(given))][axis])]
         return [(first, axis)] * (node.op in _IN_PLACE)
+
+    def _flattened(self, matrix: str) -> list[str]:
+        """The tensors whose leading axes were merged into its rows, as for a Gemm."""
+        nodes = (self.model.producers.get(name) for name, axis in self.behind((matrix, 0)) if axis == 0)
+        return [node.inputs[0] for node in nodes if node and node.op in ops.VIEWS and node.inputs[0] in self.shapes]
 
     def _keeps_start(self, node: Node, axis: int, rank: int) -> bool:
         starts = self._listed(node, "starts" if node.op == "Slice" else "pads", 1, [])

@@ -29,17 +29,20 @@ class Padding:
 
     def note(self, node: Node, values: Mapping[str, Value]) -> None:
         """Once the reference has run the node."""
+        producers = self._axes.model.producers
         for name, padded in list(self._unproven.items()):
             if node.op == "Softmax" and _gives_no_weight(weights := operands(node.outputs, values)[0], padded):
-                keys = node.outputs[0], weights.ndim - 1
-            elif node.op in ops.ATTENDING and self._is_told(node, name):
-                has_keys = node.inputs[1] and node.inputs[1] not in self._axes.model.constants
+                keys, masking = (node.outputs[0], weights.ndim - 1), ancestors(node.inputs, producers)
+            elif node.op in ops.ATTENDING:
+                masking = {node, *ancestors(node.inputs[3:], producers)} - ancestors(node.inputs[:3], producers)
+                has_keys = node.inputs[1] in self._axes.shapes and node.inputs[1] not in self._axes.model.constants
                 tokens = node.inputs[1 if has_keys else 0]
                 keys = tokens, len(self._axes.shapes[tokens]) - 2
             else:
                 continue
-            del self._unproven[name]
-            self._padded |= {fed: padded for fed, axis in self._behind(keys) if axis == 1 and fed in self._feeds}
+            if any(name in each.reads for each in masking):
+                del self._unproven[name]
+                self._padded |= {fed: padded for fed, axis in self._behind(keys) if axis == 1 and fed in self._feeds}
 
     def of(self, name: str, value: Value) -> Array | None:
         """A mask of the output's shape."""
@@ -54,12 +57,6 @@ class Padding:
                     view = np.moveaxis(found[None], (0 if batch is None else batch + 1, axis + 1), (-2, -1))
                     view |= padded[:, -length:]  # with a cache, the new tokens are the last
         return found if found.any() else None
-
-    def _is_told(self, node: Node, mask: str) -> bool:
-        producers = self._axes.model.producers
-        own = ancestors(node.inputs[:3], producers)
-        beside = ancestors(node.inputs[3:], producers) - own
-        return any(mask in each.reads for each in (node, *beside))
 
     def _behind(self, start: Axis) -> Iterator[Axis]:
         """Also from a cache to the tokens that were appended to it."""
@@ -78,10 +75,8 @@ def _pads(mask: Array) -> bool:
 
 
 def _gives_no_weight(weights: Array, padded: Array) -> bool:
-    """Seen from each sequence's last token, which a causal mask hides nothing from."""
+    """Seen from the last position, which a causal mask hides nothing from."""
     if weights.ndim < 3 or weights.shape[-1] != padded.shape[1] or len(weights) % len(padded):
         return False
-    by_sequence = weights.reshape(len(padded), -1, *weights.shape[-2:])
-    from_end = np.minimum(padded[:, ::-1].argmin(1), weights.shape[-2] - 1)
-    rows = by_sequence[np.arange(len(padded)), :, -1 - from_end]
+    rows = weights[..., -1, :].reshape(len(padded), -1, padded.shape[1])
     return not rows.any(where=(padded & ~padded.all(1, keepdims=True))[:, None])

@@ -61,12 +61,12 @@ def caches_among(names: Iterable[str], axes: Axes) -> dict[str, Node]:
     """The outputs that extend an input, or keep an attention's keys or values for a later step; with their nodes."""
     attended, found = set(_attended(axes)), {}
     for output in names:
-        name, node = _before(output, _RELABELLING, axes)
+        name, node = _before(output, _RELABELLING | {"Transpose"}, axes)
         if node is None or len(axes.shapes.get(output, ())) < 3:
             continue
         appends = node.op in ops.SCATTERING | {"Concat", "TensorScatter"}
         extends = appends and _before(node.inputs[0], _RELABELLING, axes)[0] in axes.model.graph.inputs
-        is_attended = not attended.isdisjoint(_chain(output, _RELABELLING, axes))
+        is_attended = not attended.isdisjoint(_chain(output, _RELABELLING | {"Transpose"}, axes))
         if extends or is_attended or (node.op in ops.ATTENDING and name in node.outputs[1:3]):
             found[output] = node
     return found

@@ -79,7 +79,7 @@ class Chooser:
         self.walked.outputs, self.walked.flips = outputs, sum(self._followed.values())
         if not self._choices:
             return None
-        upstream = {name: self._choices.keys() & _all_behind(name, self._model) for name in outputs}
+        upstream = {name: self._choices.keys() & all_behind(name, self._model) for name in outputs}
         choices = {node: self._choices[node] for nodes in upstream.values() for node in nodes}
         rerun = _Rerun(self._model, self._feeds, self.drawn, choices, self.walked.axes)
         return Ties(self.walked, choices, self._followed, upstream, rerun)
@@ -107,7 +107,8 @@ def _makes_levels(node: Node) -> bool:
     return node.op == "QuantizeLinear" or (node.op == "Cast" and node.attributes["to"] in _LEVELS)
 
 
-def _all_behind(name: str, model: Model) -> set[Node]:
+def all_behind(name: str, model: Model) -> set[Node]:
+    """The nodes on the way to a tensor, with all in their branches and bodies."""
     return {each for node in ancestors([name], model.producers) for each in (node, *node.inner_nodes())}
 
 

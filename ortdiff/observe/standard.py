@@ -12,8 +12,7 @@ from ortdiff.judge.parts import caches_among, last_nodes, parts_of
 from ortdiff.judge.requirements import standard_of
 from ortdiff.judge.wgsl import is_float
 from ortdiff.model.graph import Array, Node, Value
-from ortdiff.model.slicing import ancestors
-from ortdiff.observe.choosing import Chooser
+from ortdiff.observe.choosing import Chooser, all_behind
 from ortdiff.observe.ledger import Ledger
 from ortdiff.observe.lineage import Lineage
 
@@ -42,7 +41,7 @@ class StandardMaker:
         model, requests = self._model, self._ledger.requests
         values = {name: expected[name] for name in model.graph.outputs}
         ties, caches = self._chooser.ties(values), caches_among(values, self._axes)
-        behind = {name: ancestors([name], model.producers) for name in values if caches and name not in caches}
+        behind = {name: all_behind(name, model) for name in values if caches and name not in caches}
         outputs = {}
         for name, value in values.items():
             masks = [mask for mask in (self._free.get(name), self._padding.of(name, value)) if mask is not None]

@@ -53,6 +53,8 @@ def built(text, x, outputs=None, opset=17):
         ("y=Transpose:x:perm=[1,2,0]", [1, 2, 0]),
         ("y=Reshape:x,flat", [0, None]),
         ("y=Reshape:x,split", [0, 1, None, 2]),
+        ("f=Flatten:x:axis=2 g=Gemm:f,w y=Reshape:g,split", [0, 1, None, None]),
+        ("f=Flatten:x:axis=2 t=Transpose:f g=Relu:t y=Reshape:g,split", [2, None, None, None]),
         ("y=MatMul:x,w", [0, 1, None]),
         ("y=MatMul:w,x", [0, None, 2]),
         ("y=Conv:x,filter", [0, None, 2]),
@@ -257,3 +259,16 @@ def test_a_cache_extends_an_input_or_is_what_an_attention_reads(past):
 def test_no_name_makes_a_cache(text, shape, is_cache):
     proto, feeds = built(text.replace("y=", "present=").replace(",y", ",present"), normal(*shape), "present")
     assert (standard(proto, feeds).outputs["present"].cache_of is not None) == is_cache
+
+
+def test_the_encoders_padding_is_not_the_decoders_though_both_are_as_long():
+    text = (
+        "t=Transpose:x:perm=[0,2,1] q=MatMul:x,t a=Add:q,causal p=Softmax:a h=MatMul:p,x "
+        "keys=Transpose:encoded:perm=[0,2,1] r=MatMul:h,keys m=Cast:encoder_attention_mask:to=1 l=Log:m "
+        "u=Unsqueeze:l,one b=Add:r,u s=Softmax:b y=MatMul:s,encoded"
+    )
+    feeds = {"x": normal(2, 4, 4), "encoded": normal(2, 4, 4, seed=1), "encoder_attention_mask": MASK}
+    constants = {"causal": np.triu(np.full((4, 4), -np.inf, np.float32), 1), **CONSTANTS}
+    outputs = standard(model(list(parsed(text)), feeds, "y keys", constants), feeds).outputs
+    assert outputs["y"].ignored is None
+    assert np.array_equal(outputs["keys"].ignored.any(1), MASK == 0)
