@@ -25,7 +25,7 @@ class Lineage:
         self._last_inexact: dict[str, Node] = {}  # for a tensor, the nearest of those on the way of its largest error
         self._from_shapes = {name for name, value in model.constants.items() if not is_float(value)}
         self._divisors = _divisors(nodes, model.producers)
-        self._tangents = {name for node in nodes if node.op == "Atan" for name in node.inputs}
+        self._tangents = _tangents(nodes, model.producers)
 
     def reads(self, node: Node) -> list[str]:
         """Every tensor that must still be there when the node is judged."""
@@ -93,6 +93,13 @@ class Lineage:
             is_bookkeeping,
             not self._tangents.isdisjoint(node.writes),
         )
+
+
+def _tangents(nodes: Sequence[Node], producers: Mapping[str, Node]) -> set[str]:
+    """What an Atan reads, unless a Where chooses the divisor of that, as it does to keep it from 0/0."""
+    chosen = {node.outputs[0] for node in nodes if node.op == "Where"}
+    read = (name for node in nodes if node.op == "Atan" for name in node.inputs if name in producers)
+    return {name for name in read if chosen.isdisjoint(producers[name].inputs[1:])}
 
 
 def _divisors(nodes: Sequence[Node], producers: Mapping[str, Node]) -> set[str]:
