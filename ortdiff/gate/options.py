@@ -108,6 +108,11 @@ class Options:
         return not (self.target or self.kernels or self.arithmetic)
 
     @property
+    def own_files(self) -> list[Path]:
+        """The user's code and configuration, which nothing may overwrite."""
+        return [*self.kernels, *(measure.path for measure in self.measure), *filter(None, [self.config])]
+
+    @property
     def has_tolerances(self) -> bool:
         return self.atol is not None or self.rtol is not None or bool(self.tolerances)
 
