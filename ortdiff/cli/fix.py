@@ -72,7 +72,7 @@ def suggested(model: str, given: dict[str, Any], config: "ConfigSource") -> str:
     words = ["ortdiff", "fix", model]
     shared = {
         option[0].split()[0] for title, options in OFFERED.items() if title != "Reports" for option in options
-    } - {"--save-inputs", "--against"}
+    } - {"--save-inputs"}
     for parameter in command.params:
         value = given.get(parameter.name or "")
         if value is not None and parameter.opts[0] in shared:
@@ -80,6 +80,7 @@ def suggested(model: str, given: dict[str, Any], config: "ConfigSource") -> str:
                 word for each in (value if isinstance(value, tuple) else [value]) for word in (parameter.opts[-1], each)
             ]
     words += ["--no-config"] if config is False else ["--config", str(config)] if config else []
-    words += ["--to", "float16"] * bool(given.get("fp16"))
-    words += ["--output", f"{Path(model).stem}_{'fp16' if given.get('fp16') else 'fixed'}.onnx"]
+    converts, source = given.get("fp16") and not given.get("against"), (given.get("against") or [model])[0]
+    words += ["--to", "float16"] * bool(converts)
+    words += ["--output", f"{Path(source).stem}_{'fp16' if converts else 'fixed'}.onnx"]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
