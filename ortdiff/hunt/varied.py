@@ -39,9 +39,9 @@ class Variations:
         self._declared, self._usage = declared_inputs(model), Usage(model)
         self.sizes = Resizing(model, self._feeds, seed)
 
-    def all(self, growth: float = math.inf) -> Iterator[Iterable[Varied]]:
+    def all(self, growth: float = math.inf, *, with_branches: bool = True) -> Iterator[Iterable[Varied]]:
         """The attempts at each variation. The largest set has at most `growth` times the given elements."""
-        yield from ([varied] for varied in self.branches())
+        yield from ([varied] for varied in self.branches() if with_branches)
         yield self._at_sizes(self.sizes.smaller())
         yield from ([varied] for varied in self.values())
         yield self._at_sizes(self.sizes.larger())

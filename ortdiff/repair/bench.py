@@ -21,7 +21,7 @@ from ortdiff.model.slicing import ancestors
 from ortdiff.observe.ledger import Requests
 from ortdiff.observe.run import Outputs, Run, ship_each
 from ortdiff.repair.changes import Change, Conversion, Outcome
-from ortdiff.repair.draft import Draft, Unfit
+from ortdiff.repair.draft import Draft
 from ortdiff.repair.edit import FLOAT16
 from ortdiff.repair.masks import masked
 from ortdiff.repair.plan import applied
@@ -117,10 +117,10 @@ class Bench:
 
     @cached_property
     def varied(self) -> list[Sample]:
-        """From the first given set, and the other branches of all. They may take a quarter of the time that is left."""
+        """They may take a quarter of the time that is left."""
         until, found = time.monotonic() + self.left / 4, list[Sample]()
         self.tell("running the original on varied inputs")
-        for sample in self._sampler.varied(self.given[0], self.variations):
+        for sample in self._sampler.varied(self.given):
             found.append(sample)
             if time.monotonic() > until:
                 break
@@ -162,15 +162,12 @@ class Bench:
     def trial(
         self, changes: Sequence[Change], task: str, wide: Trial | None = None, samples: Sequence[Sample] | None = None
     ) -> Trial:
-        """`wide` is the trial with all arithmetic in float32, if this one has some in float16."""
+        """`wide` is the trial with all arithmetic in float32, if this one has some in float16. Raises `Unfit`."""
         samples, known = samples or self.samples, self._results.setdefault(_key(changes), {})
         if missing := [sample for sample in samples if sample not in known]:
             self.tell(task)
             started = time.monotonic()
-            try:
-                known |= self.run(self.built(changes)[1], missing, self.assignment.main)
-            except Unfit as unfit:
-                known |= dict.fromkeys(missing, Result(None, failure=str(unfit)))
+            known |= self.run(self.built(changes)[1], missing, self.assignment.main)
             self.slowest = max(self.slowest, time.monotonic() - started)
         return Trial({each: each.within_floor(known[each], wide.results[each] if wide else None) for each in samples})
 

@@ -86,9 +86,10 @@ class Loop:
             is_rounded = self._wide is not None or self._assignment.to == "float16-weights"
             found = outcomes(bench, try_varied(bench, changes), changes, self._all_wide() if is_rounded else None)
             failed = [each for each in found if found[each] == "wrong" and each not in self._answered]
+            varied = [(each.label, found.get(each, "not-run")) for each in bench.varied]
+            repaired = self._keep(Repaired(changes, trial.of(bench.given), varied=varied))
             if not failed or not self._has_time():
-                varied = [(each.label, found.get(each, "not-run")) for each in bench.varied]
-                return self._keep(Repaired(changes, trial.of(bench.given), varied=varied))
+                return repaired
             if not self._refute_on_cpu(failed):
                 bench.further += failed
                 self._answered.update(failed)
@@ -160,7 +161,13 @@ class Loop:
 
     def _tried(self, more: Sequence[Change], what: str) -> Trial:
         changes = [*self._changes, *self._searched, *more]
-        trial = self._bench.trial(changes, f"trying {what}", self._wide)
+        try:
+            trial = self._bench.trial(changes, f"trying {what}", self._wide)
+        except Unfit:  # other types have taken a rewrite's pattern away. If its cause is still there, it is found again
+            if not (rewrites := [change for change in self._changes if change.rewrites_nodes]):
+                raise
+            self._changes = [change for change in self._changes if change is not rewrites[-1]]
+            return self._tried(more, what)
         if trial.passes and changes:
             self._keep(Repaired(changes, trial.of(self._bench.given)))
         return trial

@@ -1,6 +1,6 @@
 """Input sets with what the original gives for them on the CPU, which every draft is held to."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -40,6 +40,7 @@ class Sample:
     run: Run  # of the original
     standard: Standard
     work: float
+    breaks_ground: bool  # it ran a node that no earlier set did
     floors: dict[str, Floor] | None = None  # of the outputs that float32 alone moves beyond tolerance
 
     def feeds_for(self, model: Model) -> dict[str, Value]:
@@ -112,7 +113,7 @@ class Sampler:
         """Raises `OrtdiffError` if the CPU cannot run it."""
         model = with_overrides(self._model, feeds)
         cpu = self._cpu if model is self._model else _Noting(model, self._ranges)
-        cpu.most_work = most_work
+        cpu.most_work, known = most_work, len(self._ranges.ran)
         self._ranges.start(is_given=not label)
         try:
             run = walk(model, _Mirror(cpu.results), feeds, replace(self._requests, cpu=lambda _: cpu))
@@ -125,16 +126,25 @@ class Sampler:
             if name in self._narrow_outputs
         }
         standard = replace(run.standard, outputs={**run.standard.outputs, **outputs})
-        return Sample(label, feeds, run, standard, self._ranges.spent)
+        return Sample(label, feeds, run, standard, self._ranges.spent, len(self._ranges.ran) > known)
 
-    def varied(self, given: Sample, variations: Variations) -> Iterator[Sample]:
-        """Of each variation, the first attempt that the original runs on."""
-        most_work = 4 * max(LARGEST_WORK, 2 * given.work)  # the work of attention grows faster than its input
-        for attempts in variations.all(LARGEST_WORK / max(1.0, given.work)):
-            for varied in attempts:
-                with suppress(OrtdiffError):
-                    yield self.sample(varied.feeds, varied.label, most_work)
-                    break
+    def varied(self, given: Sequence[Sample]) -> Iterator[Sample]:
+        """Of each variation, the first attempt that the original runs on.
+
+        A set is varied if it was the first to run some node, so each branch gets other sizes and values too.
+        """
+        pending = [sample for sample in given if sample.breaks_ground]
+        for number, base in enumerate(pending):
+            variations = Variations(self._model, base.feeds, self._requests.seed)
+            most_work = 4 * max(LARGEST_WORK, 2 * base.work)  # the work of attention grows faster than its input
+            lead = f"{base.label or f'set {given.index(base) + 1}'}, " if number else ""
+            for attempts in variations.all(LARGEST_WORK / max(1.0, base.work), with_branches=not base.label):
+                for varied in attempts:
+                    with suppress(OrtdiffError):
+                        sample = self.sample(varied.feeds, lead + varied.label, most_work)
+                        pending += [sample] * sample.breaks_ground
+                        yield sample
+                        break
 
 
 class _Noting(ModelCpu):

@@ -44,12 +44,14 @@ def outcomes(
     is_unstable = any(each.floors for each in bench.given)
     if wide is None or not finite:
         return found | dict.fromkeys(finite if is_unstable else (), "unstable")
-    for sample, other in bench.trial(wide, "verifying against float32 arithmetic", samples=finite).results.items():
-        if is_unstable and sample.is_near(results[sample], other):
-            found[sample] = "unstable"
-        elif bench.assignment.to and _is_sensitive(sample, results[sample], other):
-            found[sample] = "sensitive"
-    return found
+    others = bench.trial(wide, "verifying against float32 arithmetic", samples=finite).results
+    if is_unstable:
+        return found | {sample: "unstable" for sample in finite if sample.is_near(results[sample], others[sample])}
+    strained = [each for each in finite if bench.assignment.to and _is_sensitive(each, results[each], others[each])]
+    # Where the original fails too, the runtime may be at fault.
+    doubtful = [sample for sample in strained if not others[sample].passes]
+    failing = bench.trial([], "verifying against the original", samples=doubtful).failing if doubtful else []
+    return found | {sample: "sensitive" for sample in strained if sample not in failing}
 
 
 def _is_sensitive(sample: Sample, result: Result, wide: Result) -> bool:
