@@ -123,7 +123,7 @@ def fix_and_report(
 
     original = Original(model.path, model)
     _check_conversion(to, original.draft, model.path.name)
-    original.check_output(output, [*inputs.files, *options.kernels, *filter(None, [options.config])])
+    original.check_output(output, [*inputs.files, *options.own_files])
     api.check_destinations(options, [*inputs.files, *original.files, *original.files_for(output)])
     if options.save_inputs:
         save_inputs(inputs.sets, options.save_inputs)
