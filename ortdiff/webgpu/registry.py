@@ -3,8 +3,6 @@
 import importlib
 import inspect
 import pkgutil
-import runpy
-import traceback
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -16,6 +14,7 @@ import onnx
 
 from ortdiff.errors import OrtdiffError
 from ortdiff.text import closest
+from ortdiff.user_code import run_file
 from ortdiff.webgpu import ops
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -130,7 +129,7 @@ def load_kernels(paths: Iterable[Path]) -> Registry:
     try:
         for path in dict.fromkeys(map(Path, paths)):
             before = set(registry)
-            _run_file(path)
+            run_file(path, "kernel")
             registry.files[path] = [kernel for kernel in registry if kernel not in before]
             for kernel in registry.files[path]:
                 _check_name(path, kernel.domain, kernel.name)
@@ -148,14 +147,3 @@ def _check_name(path: Path, domain: str, name: str) -> None:
     if not domain and not onnx.defs.has(name) and ("", name) not in _built_in.kernels:
         known = [schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain]
         raise OrtdiffError(f"{path}: ai.onnx has no op {name!r}, and @op was given no domain{closest(name, known)}")
-
-
-def _run_file(path: Path) -> None:
-    if not path.is_file():
-        raise OrtdiffError(f"the kernel file {path} does not exist")
-    try:
-        runpy.run_path(str(path))
-    except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        where = f"{path}, line {lines[-1]}" if lines else path
-        raise OrtdiffError(f"cannot load the kernel file {where}: {type(error).__name__}: {error}") from error
