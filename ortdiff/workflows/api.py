@@ -66,7 +66,11 @@ def run_and_report(
 def suggest_fix(report: Report, inputs: Inputs, options: Options, command: str | None) -> None:
     seen_by_fix = [f for f in report.findings if (f.input_set or 0) < len(inputs.sets)]  # it generates no text
     repairable = [f for f in seen_by_fix if f.action in REPAIRED and not (f.harmless or f.excused)]
-    if command and repairable and not options.against:
+    if options.against:  # a quantised model that must meet the default tolerance would be restored whole
+        is_named = " --against " in (command or "")  # fix takes none from a configuration
+        wanted = ("restore", "own-scale", "float32")
+        repairable = [f for f in seen_by_fix if is_named and f.fails and (f.action in wanted or options.require)]
+    if command and repairable:
         of_project = {target.name for target in report.targets[2:]} if options.checks_both else set()
         report.command = command + next((f" --target {f.target}" for f in repairable if f.target in of_project), "")
 
