@@ -195,7 +195,7 @@ def check_request(models: Sequence[Model], options: Options, read: Sequence[Path
 
 
 def check_destinations(options: Options, read: list[Path]) -> None:
-    protected = [*read, *options.kernels, *([options.config] if options.config else [])]
+    protected = [*read, *options.own_files]
     baseline = [options.baseline] if options.baseline else []
     if list(destinations(options).values()).count(files.STANDARD_OUTPUT) > 1:
         raise OrtdiffError("only one report can go to standard output")
