@@ -158,7 +158,9 @@ class Choice:
         for at, shift in shifts.items():
             operand = inputs[at] + shift
             if node.op in ops.ROUNDING | ops.CASTING:  # a level past the last, such as 256, would wrap around
-                operand = np.clip(operand, np.floor(np.nanmin(inputs[at])), np.ceil(np.nanmax(inputs[at])))
+                operand = np.clip(
+                    operand, np.floor(np.fmin.reduce(inputs[at], None)), np.ceil(np.fmax.reduce(inputs[at], None))
+                )
             moved[at] = np.asarray(operand, inputs[at].dtype)
         outputs = self.evaluate(node, moved)
         if node.op == "TopK":

@@ -9,7 +9,7 @@ import numpy as np
 from ortdiff.evidence import Miss, Spoiled
 from ortdiff.judge.compare import as_one_tensor, compare, wrong_form
 from ortdiff.judge.measures import DISTRIBUTIONS, measures_of
-from ortdiff.judge.metrics import differences, measure
+from ortdiff.judge.metrics import measure
 from ortdiff.judge.parts import Part
 from ortdiff.judge.ties import Settled, Ties
 from ortdiff.judge.tolerance import Tolerance, is_whole
@@ -86,9 +86,8 @@ class Output:
         """A NaN or an infinity counts wherever it is."""
         if self.ignored is None or wrong_form(actual, expected) or as_one_tensor(actual).shape != self.ignored.shape:
             return None
-        got = as_one_tensor(actual)
-        is_stray = ~np.isfinite(got) & np.isnan(differences(got, as_one_tensor(expected)))
-        return self.ignored & ~is_stray
+        got, wanted = as_one_tensor(actual), as_one_tensor(expected)
+        return np.asarray(self.ignored & (np.isfinite(got) | (got == wanted) | (np.isnan(got) & np.isnan(wanted))))
 
     def _part(
         self, part: Part, actual: Array, expected: Array, ignored: Array | None, whole: OutputReport, failure: Spoiled
@@ -130,8 +129,9 @@ def _laid_out(part: Part, value: Array, has_classes: object) -> Array:
 def _without(ignored: Array, actual: Array, expected: Array) -> tuple[Array, Array]:
     """Rows stay rows. Where only some of one is ignored, that is masked on both sides."""
     kept = ~ignored.all(-1) if expected.ndim > 1 else ~ignored
-    blank = -np.inf if is_float(expected) else 0
-    return np.where(ignored, blank, actual)[kept], np.where(ignored, blank, expected)[kept]
+    inside, got, wanted = ignored[kept], actual[kept], expected[kept]
+    got[inside] = wanted[inside] = -np.inf if is_float(expected) else 0
+    return got, wanted
 
 
 def _strays(actual: Array, expected: Array) -> int:

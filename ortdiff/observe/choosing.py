@@ -1,5 +1,6 @@
 """The reference's choices: it follows the target's ties as the two go along, and can run again with others."""
 
+import math
 from collections import ChainMap
 from collections.abc import Collection, Mapping
 from copy import copy
@@ -9,7 +10,7 @@ import onnx
 
 from ortdiff.errors import CannotRun
 from ortdiff.judge import ops
-from ortdiff.judge.axes import Axes
+from ortdiff.judge.axes import Axes, Shape
 from ortdiff.judge.boundaries import outgrows_float16
 from ortdiff.judge.choices import NMS, ORDERING, Choice, changed_decisions, deciding_positions, rounding_of
 from ortdiff.judge.evaluation import Evaluation
@@ -25,7 +26,7 @@ from ortdiff.model.slicing import ancestors
 from ortdiff.observe.cpu import ModelCpu
 
 # Elements of an operand whose errors are looked at. Where none flipped, few are near a step.
-_SAMPLE, _SAMPLE_IF_FLIPPED = 1 << 14, 1 << 20
+_FEW, _MANY = 1 << 14, 1 << 20
 _LEVELS = {getattr(onnx.TensorProto, name) for name in ("INT8", "UINT8", "INT16", "UINT16")}
 
 
@@ -49,7 +50,6 @@ class Chooser:
         self._unseen.update(name for name in node.writes if name not in seen.seen)
         if not deciding_positions(node):
             return None
-        self._choices.pop(node, None)
         inputs, given = operands(node.inputs, expected), operands(node.inputs, seen.actual)
         own, chosen = operands(node.outputs, expected), operands(node.outputs, seen.actual)
         positions = [at for at in deciding_positions(node) if self._is_rounded(node.inputs[at], inputs[at], given[at])]
@@ -57,17 +57,13 @@ class Chooser:
             return None
         is_comparable = node.outputs[-1] in seen.seen and (node.op == NMS or chosen[-1].shape == own[-1].shape)
         changed = changed_decisions(node, own, chosen) if is_comparable and not ruling.fault else 0
-        roundings = {
-            at: rounding_of(
-                None if node.inputs[at] in self._unseen else given[at],
-                inputs[at],
-                tolerance,
-                _SAMPLE_IF_FLIPPED if changed else _SAMPLE,
-            )
-            for at in positions
-        }
+        roundings = {}
+        for at in positions:
+            shape = self._unflattened(node.inputs[at], inputs[at].shape)
+            actual = None if node.inputs[at] in self._unseen else given[at].reshape(shape)
+            roundings[at] = rounding_of(actual, inputs[at].reshape(shape), tolerance, _MANY if changed else _FEW)
         choice = Choice(node, roundings, self._cpu.evaluate)
-        if changed or node.op in ORDERING or own[0].size > _SAMPLE_IF_FLIPPED or choice.is_open(inputs, own):
+        if changed or node.op in ORDERING or own[0].size > _MANY or choice.is_open(inputs, own):
             self._choices[node] = choice
         outputs = choice.like(inputs, given, chosen) if changed else None
         if outputs:
@@ -83,6 +79,13 @@ class Chooser:
         choices = {node: self._choices[node] for nodes in upstream.values() for node in nodes}
         rerun = _Rerun(self._model, self._feeds, self.drawn, choices, self.walked.axes)
         return Ties(self.walked, choices, self._followed, upstream, rerun)
+
+    def _unflattened(self, name: str, shape: Shape) -> Shape:
+        """With the axis of the classes that a bias may lie along, also where they are ranked as one list."""
+        shapes = [shape]
+        while (node := self._model.producers.get(name)) and node.op in ops.VIEWS | ops.CASTING | {"Sigmoid"}:
+            shapes.append(self.walked.axes.shapes.get(name := node.inputs[0], shape))
+        return max(shapes, key=lambda each: (math.prod(each) == math.prod(shape), sum(n > 1 for n in each)))
 
     def _is_rounded(self, name: str, expected: Array, given: Array) -> bool:
         return name not in self._model.constants and expected.shape == given.shape and is_rounded(expected)

@@ -19,6 +19,7 @@ HEADS = {
         node("TopK", "best k", "v i"),
         node("Gather", "f i", "y"),
     ],
+    "flattened": [node("Reshape", "l flat", "r"), node("Sigmoid", "r", "p"), node("TopK", "p k", "v y")],
     "classes": [node("ArgMax", "l", "y", axis=1)],
     "mask": [node("Sigmoid", "l", "p"), node("Greater", "p half", "y")],
     "pixels": [node("Sigmoid", "l", "p"), node("Mul", "p white", "m"), node("Cast", "m", "y", to=TensorProto.UINT8)],
@@ -30,7 +31,9 @@ def network(head, dtype, bias=0.0):
     weights = {"w": normal(32, 32, seed=1) / 6, "u": normal(32, 8, seed=2) / 6, "half": 0.5, "white": 255}
     weights["bias"] = bias * (np.arange(8) == 3)
     constants = {name: np.asarray(value, np.float16).astype(dtype) for name, value in weights.items()}
-    return case(*nodes, *HEADS[head], x=normal(3000, 32).astype(dtype), k=np.int64([200]), **constants)
+    return case(
+        *nodes, *HEADS[head], x=normal(3000, 32).astype(dtype), k=np.int64([200]), flat=np.int64([-1]), **constants
+    )
 
 
 @pytest.mark.parametrize("head", HEADS)
@@ -40,11 +43,11 @@ def test_a_healthy_float16_head_passes_and_the_verdict_counts_its_ties(head):
     assert f"near-ties changed {report.outputs[0].ties:,} decision" in verdict_text(report)
 
 
-@pytest.mark.parametrize("head", ["classes", "mask", "pixels"])
+@pytest.mark.parametrize("head", ["flattened", "classes", "mask", "pixels"])
 @pytest.mark.parametrize(("bias", "passes"), [(0, True), (0.03, False)])
 def test_a_bias_within_tolerance_is_no_tie(head, bias, passes):
     report = ortdiff.compare(*network(head, np.float32), "ort:cpu", against=network(head, np.float16, bias)[0])
-    assert report.outputs[0].within_tolerance == passes
+    assert report.outputs[-1].within_tolerance == passes
 
 
 def test_a_second_model_whose_operand_cannot_be_seen_may_tie_too():
