@@ -53,11 +53,12 @@ def rounding_of(actual: Array | None, expected: Array, tolerance: Tolerance, mos
     is_finite = np.isfinite(given) & np.isfinite(expected)
     given, exact = (np.atleast_1d(np.where(is_finite, side, 0).astype(np.float64)) for side in (given, expected))
     order = np.argsort(exact, axis=None)
-    groups = np.array_split(order, max(1, min(order.size // _NEIGHBOURS, _MOST_GROUPS)))
-    scatter = np.abs(_without_bias(given - exact, exact, groups)).reshape(-1)
-    measured = np.concatenate([np.full(group.size, MARGIN * scatter[group].max()) for group in groups])
-
+    count = max(1, min(order.size // _NEIGHBOURS, _MOST_GROUPS))
+    groups = np.arange(order.size) * count // order.size  # of the elements in that order
     values, precision = exact.reshape(-1)[order], tolerance.precision
+    lines = np.unravel_index(order, exact.shape)
+    scatter = np.abs(_without_bias(given.reshape(-1)[order] - values, values, groups, lines))
+    measured = MARGIN * np.maximum.reduceat(scatter, np.searchsorted(groups, range(count)))[groups]
     # Every element may lean the same way by a rounded constant; in float32 also by the error of a long formula.
     lean = (
         precision.eps * (FLOAT32.base_ulps if precision is FLOAT32 else 1) * (np.abs(values) + scale_of(exact).typical)
@@ -72,19 +73,23 @@ def rounding_of(actual: Array | None, expected: Array, tolerance: Tolerance, mos
     return Rounding(distinct[points], np.maximum.reduceat(radii, starts)[points])
 
 
-def _without_bias(error: Array, values: Array, groups: Sequence[Array]) -> Array:
-    """Less what follows from an element's value, and what its whole class or channel shares."""
-    if error.size < _FEWEST:
-        return error
-    error = np.ascontiguousarray(error)
-    flat, sizes = error.reshape(-1), values.reshape(-1)
-    for _ in range(2):  # taking one out leaves a little of the other
-        for group in groups:
-            centred, own = sizes[group] - sizes[group].mean(), flat[group] - flat[group].mean()
-            flat[group] = own - centred * (np.vdot(centred, own) / (np.vdot(centred, centred) or 1.0))
-        for axis in (axis for axis, length in enumerate(error.shape) if 1 < length <= error.size / _FEWEST):
-            error -= error.mean(tuple(other for other in range(error.ndim) if other != axis), keepdims=True)
-    return error
+def _without_bias(error: Array, values: Array, groups: Array, lines: Sequence[Array]) -> Array:
+    """Less what follows from an element's value, alone or with its class or channel."""
+    classes = [line for line in lines if 0 < line.max() < error.size / _FEWEST]
+    cells = [groups, *classes, *(line * (groups[-1] + 1) + groups for line in classes)]
+    return min((_off_line(error, values, each) for each in cells), key=lambda left: float(np.vdot(left, left)))
+
+
+def _off_line(error: Array, values: Array, cells: Array) -> Array:
+    """What a straight line leaves in each cell that is large enough to tell."""
+    counts = np.bincount(cells)
+
+    def mean(figures: Array) -> Array:
+        return np.asarray((np.bincount(cells, figures) / np.where(counts < _FEWEST, np.inf, counts))[cells])
+
+    centred = values - mean(values)
+    spread = mean(centred**2)
+    return np.asarray(error - mean(error) - centred * mean(centred * error) / np.where(spread, spread, 1))
 
 
 @dataclass(frozen=True)

@@ -111,3 +111,22 @@ def test_a_configuration_that_was_merely_found_runs_no_measure(tmp_path, monkeyp
         ortdiff.compare(*segmenter(), "ort:cpu")
     assert not Path("ran").exists()
     assert ortdiff.compare(*segmenter(), "ort:cpu", config="ortdiff.toml").outputs[0].user_measures[0].worst == -1
+
+
+def test_bisect_goes_by_the_measure():
+    def total(target, reference):
+        return abs(target["y"].sum() - reference["y"].sum())
+
+    proto, second = (case(node("Add", "x k", "y"), x=normal(1), k=np.float32(k))[0] for k in (0.5, 0.6))
+    for each in (proto, second):
+        each.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
+    options = {"measure": total, "require": "total<=1.25", "allow": "fault"}
+    found = ortdiff.bisect(proto, target="ort:cpu", against=second, dim="n=1..40", **options)
+    assert "n=13" in str(found)
+
+
+def test_a_report_does_not_overwrite_the_measure(tmp_path):
+    (path := tmp_path / "iou.py").write_text(IOU.read_text())
+    with pytest.raises(OrtdiffError, match=r"iou\.py"):
+        ortdiff.compare(*segmenter(), "ort:cpu", measure=path, json=path)
+    assert path.read_text() == IOU.read_text()

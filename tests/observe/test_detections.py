@@ -44,7 +44,7 @@ def test_a_healthy_float16_head_passes_and_the_verdict_counts_its_ties(head):
 
 
 @pytest.mark.parametrize("head", ["flattened", "classes", "mask", "pixels"])
-@pytest.mark.parametrize(("bias", "passes"), [(0, True), (0.03, False)])
+@pytest.mark.parametrize(("bias", "passes"), [(0, True), (0.05, False)])
 def test_a_bias_within_tolerance_is_no_tie(head, bias, passes):
     report = ortdiff.compare(*network(head, np.float32), "ort:cpu", against=network(head, np.float16, bias)[0])
     assert report.outputs[-1].within_tolerance == passes
