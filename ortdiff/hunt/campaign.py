@@ -23,6 +23,7 @@ from ortdiff.targets.base import Target
 _DRAWS = 20  # for one graph, until its choices fit together
 _REMEMBERED = 500  # graphs, after which a target is restarted, so that its shaders do not pile up
 _SHARE_FOR_EXPLORING, _SHRINKING_FIRST_FROM = 0.7, 0.7  # of one thread's time
+_SHARE_FOR_AN_ERROR = 0.03  # of the time, after which no other values of its choices are tried
 _PAST_A_KNOWN_ERROR = 0.1  # the share of the graphs with what it needs that run all the same
 
 
@@ -154,11 +155,13 @@ class Campaign:
                 self.defects += [defect] * (not self._is_familiar(failure))  # a later one must first be shrunk
                 self._unshrunk.append(defect)
             else:
-                self.unrepeated.update([failure.drawn.sketch.op] * is_new)
+                may_be_a_neighbours = failure.is_error and failure.drawn.has_neighbours
+                self.unrepeated.update([failure.drawn.sketch.op] * (is_new and not may_be_a_neighbours))
                 self._open.discard(_kind(failure))
 
     def _shrink(self, defect: Defect, target: Target) -> None:
         inquiry = Investigation(defect.failure, target, self._scope, self._clock)
+        started = self._clock.elapsed
         siblings = [op for recipe, op in self._subjects if recipe.name == defect.failure.drawn.sketch.recipe]
         with suppress(TimeIsUp):
             try:
@@ -169,7 +172,11 @@ class Campaign:
                 self.defects += [defect] * (defect not in self.defects)
                 defect.is_shrunk = True
                 defect.ops = inquiry.ops_among(siblings)
-                defect.forms[0] = inquiry.needs()
+                if (
+                    not defect.failure.is_error
+                    or self._clock.elapsed < started + _SHARE_FOR_AN_ERROR * self._clock.seconds
+                ):
+                    defect.forms[0] = inquiry.needs()
         self._open.discard(_kind(defect.failure))
         if defect in self.defects and not self._clock.is_interrupted:
             defect.remarks = self._remarks_on(defect.failure, target)

@@ -17,6 +17,7 @@ SMALL = tuple(range(1, 13))
 AWKWARD = tuple(edge + step for edge in (16, 32, 64, 128, 256) for step in (-1, 0, 1, 2, 4))
 LONG = (*(edge + step for edge in (1024, 2048, 4096, 16_384, 65_536) for step in (-1, 0, 1, 4)), 70_001, 100_003)
 SIZES = (0, *SMALL, *AWKWARD, *LONG)
+_EXTREMES = LONG, LONG[-6:], (0,), ()  # of which a graph has one size at most
 
 
 class Choices:
@@ -29,7 +30,8 @@ class Choices:
         self.sizes: set[str] = set()  # the names of those that are quantities
         # Tame graphs get past what a runtime refuses, and wild ones reach its corners.
         self._boldness = chance.uniform(0.4, 1.5) if chance else 0.0
-        self._extreme = chance.choices([LONG, (0,), ()], [16, 4, 80])[0] if chance else ()  # for one size at most
+        self._extreme = chance.choices(_EXTREMES, [10, 10, 4, 76])[0] if chance else ()
+        self._is_spent = False
 
     @property
     def departures(self) -> dict[str, Chosen]:
@@ -67,8 +69,10 @@ class Choices:
 
     def _random_size(self, chance: random.Random, allowed: range, odds: float, plain: int) -> int:
         if chance.random() < 0.4 and (extremes := [size for size in self._extreme if size in allowed]):
-            self._extreme = ()
+            self._extreme, self._is_spent = (), extremes != [0]
             return chance.choice(extremes)
+        if self._is_spent:  # or the graph would be too large
+            return chance.choice([plain, max(1, allowed[0])])
         sizes = chance.choices([SMALL, (1, 4, 8, 16), AWKWARD], [5, 3, 2])[0]
         size = chance.choice(sizes)
         return size if size in allowed and chance.random() < odds else plain

@@ -1,7 +1,7 @@
 """Run one random graph, node by node and as shipped, and say in what way it fails."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
@@ -12,16 +12,17 @@ from ortdiff.hunt.sketch import Drawn
 from ortdiff.judge.observation import Coarseness, Observation, charge
 from ortdiff.judge.ruling import judge
 from ortdiff.judge.wgsl import precision_of
-from ortdiff.model.graph import Node
+from ortdiff.model.graph import Node, Value
+from ortdiff.model.piece import Piece
 from ortdiff.observe.cases import Case
 from ortdiff.observe.cpu import ModelCpu
-from ortdiff.observe.execute import run_on_target
+from ortdiff.observe.execute import run_on_target, succeeded
 from ortdiff.observe.failures import brief
 from ortdiff.observe.ledger import Requests
 from ortdiff.observe.line import Line
 from ortdiff.observe.lockstep import walk
 from ortdiff.results import NodeReport
-from ortdiff.targets.base import Target
+from ortdiff.targets.base import Outcome, Target
 
 Fate: TypeAlias = Literal["target", "cpu", "refused", "spoiled"]  # the last: a neighbour failed first
 
@@ -42,7 +43,6 @@ _ALIKE = {"fault/not-finite": "fault/wrong-values"}  # what an element holds tha
 class Failure:
     drawn: Drawn
     finding: Finding
-    nodes: Sequence[Node]  # those to blame
     report: NodeReport  # of the recipe's node
 
     @property
@@ -69,21 +69,38 @@ class Examined:
     failure: Failure | None = None
 
 
-def examine(drawn: Drawn, target: Target) -> Examined:
-    """Only the recipe's node is in question: its neighbours have recipes of their own."""
-    cpu = ModelCpu(drawn.model)
+class _Impatient(Target):
+    """It ends the walk at the first error, which would otherwise restart the target thrice to be sure of the node."""
+
+    def __init__(self, target: Target) -> None:
+        self._target, self.name, self.capabilities = target, target.name, target.capabilities
+
+    def run(self, piece: Piece, feeds: Mapping[str, Value]) -> Outcome:
+        return succeeded(self._target.run(piece, feeds), self._target)
+
+
+def examine(drawn: Drawn, target: Target, *, is_thorough: bool = False) -> Examined:
+    """Only the recipe's node is in question: its neighbours have recipes of their own.
+
+    An error is put down to it, unless the examination `is_thorough`.
+    """
+    cpu, node = ModelCpu(drawn.model), drawn.nodes[0]
+    walker = target if is_thorough and drawn.has_neighbours else _Impatient(target)
     try:
-        ledger = walk(drawn.model, target, drawn.feeds, Requests(cpu=lambda _: cpu)).ledger
+        ledger = walk(drawn.model, walker, drawn.feeds, Requests(cpu=lambda _: cpu)).ledger
     except CannotRun:
         return Examined("spoiled")
-    report, own = ledger.nodes[drawn.nodes[0].index], set(drawn.nodes)
+    except TargetFailed as failed:
+        if is_thorough:
+            target.require_working()
+        report = NodeReport(node.name, node.op, "target", "fault", [])
+        return _examined(drawn, _thrown([node], failed), report)
+    report, own = ledger.nodes[node.index], set(drawn.nodes)
     # Our own kernels use the adapter's arithmetic on purpose, so a flip at a boundary says nothing against them.
     kinds = DEFECTS if target.capabilities.is_runtime else ("fault",)
     defects = [case for case in ledger.cases if case.finding.kind in kinds]
     cpu_errors = [case for case in ledger.cases if case.finding.rule in _CPU_IS_OFF]
     case = next((case for case in (*defects, *cpu_errors) if not own.isdisjoint(case.nodes)), None)
-    if case and isinstance(error := case.finding.evidence, TargetError) and _UNKNOWN.search(error.error):
-        return Examined("refused")
     if report.ran_on == "cpu":
         return Examined("cpu")
     if defects and not case:
@@ -91,16 +108,23 @@ def examine(drawn: Drawn, target: Target) -> Examined:
     is_steady = all(each.finding.kind == "hazard" for each in ledger.cases)  # or else the outputs differ anyway
     if is_steady and target.capabilities.is_runtime and drawn.model.graph.nodes[1:]:
         case = _as_shipped(drawn, target, cpu)
-    return Examined("target", Failure(drawn, _classified(case.finding), case.nodes, report) if case else None)
+    return _examined(drawn, case, report) if case else Examined("target")
 
 
-def _classified(finding: Finding) -> Finding:
+def _thrown(nodes: Sequence[Node], failed: TargetFailed) -> Case:
+    return Case.of(charge("fault/target-error", nodes, TargetError(brief(str(failed))), size=1.0))
+
+
+def _examined(drawn: Drawn, case: Case, report: NodeReport) -> Examined:
+    finding = case.finding
     if isinstance(error := finding.evidence, TargetError):
+        if _UNKNOWN.search(error.error):
+            return Examined("refused")
         if _CRASHED.search(error.error):
-            return replace(finding, rule="fault/crash")
-        if _UNSUPPORTED.search(error.error):
-            return replace(finding, rule="fault/unsupported")
-    return finding
+            finding = replace(finding, rule="fault/crash")
+        elif _UNSUPPORTED.search(error.error):
+            finding = replace(finding, rule="fault/unsupported")
+    return Examined("target", Failure(drawn, finding, report))
 
 
 def _as_shipped(drawn: Drawn, target: Target, cpu: ModelCpu) -> Case | None:
@@ -109,8 +133,7 @@ def _as_shipped(drawn: Drawn, target: Target, cpu: ModelCpu) -> Case | None:
     try:
         actual = {**model.constants, **drawn.feeds, **run_on_target(model, target, nodes, drawn.feeds, outputs)}
     except TargetFailed as failed:
-        found = charge("fault/target-error", nodes, TargetError(brief(str(failed))), "avoid-kernel", size=1.0)
-        return Case.of(found).changed(only_as_shipped=True)
+        return _thrown(nodes, failed).changed(only_as_shipped=True)
     exact, line = cpu.compute(nodes, drawn.feeds, outputs), Line(model, nodes, drawn.feeds, cpu)
     coarseness = Coarseness(precision_of(*actual.values()))
     for name in outputs:

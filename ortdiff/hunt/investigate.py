@@ -42,9 +42,7 @@ class Investigation:
 
     def shrink(self) -> None:
         smallest = self._smallest()
-        confirmed = (
-            smallest if self._is_strict or smallest is self.best else self.shown(smallest.drawn.sketch, afresh=True)
-        )
+        confirmed = smallest if smallest is self.best else self.shown(smallest.drawn.sketch, afresh=True)
         if confirmed:
             self.best = confirmed
         else:  # one try has left something behind for the next
@@ -76,7 +74,7 @@ class Investigation:
             if (key := repr(drawn.sketch)) not in self._seen or afresh:
                 if afresh or self._is_strict:
                     self._target.reset()
-                self._seen[key] = examine(drawn, self._target).failure
+                self._seen[key] = examine(drawn, self._target, is_thorough=afresh).failure
             if (found := self._seen[key]) and found.symptom == self.best.symptom:
                 return found
         return None
@@ -88,8 +86,8 @@ class Investigation:
             nonlocal smallest
             found = self.shown(sketch)
             smallest = found or smallest
-            if found and (self._is_strict or found.is_error):  # a target that has failed is restarted
-                self.best = found
+            if found and (self._is_strict or found.is_error) and not found.drawn.has_neighbours:
+                self.best = found  # a target that has failed is restarted, and no neighbour can be to blame
             return found is not None
 
         def drop_choices() -> None:
@@ -104,11 +102,23 @@ class Investigation:
             if rung and not smallest.is_error:  # the very limit hints at the cause; an error names it
                 least(rungs[rung - 1], rungs[rung], lambda size: keeps(start.changed(**{name: size})), [rungs[rung]])
 
-        drop_choices()
+        def add_choices() -> None:
+            """From the plainest graph up, so that few tries throw and cost a restart."""
+            start, needed = smallest.drawn.sketch, list[str]()
+            names = list(start.choices)
+
+            def shows(count: int) -> bool:
+                return keeps(start.keeping([*needed, *names[:count]]))
+
+            while count := least(-1, len(names), shows, range(len(names) + 1)):
+                needed.append(names[count - 1])
+                names = names[: count - 1]
+
+        (add_choices if smallest.is_error else drop_choices)()
         dropped = smallest
         for name in dropped.drawn.sketch.choices:
             if name in smallest.drawn.sizes and name in smallest.drawn.sketch.choices:
                 lower(name)
-        if smallest is not dropped:
+        if smallest is not dropped and not smallest.is_error:
             drop_choices()
         return smallest

@@ -56,6 +56,10 @@ class Drawn:
     offered: Mapping[str, Sequence[Chosen]]  # for each choice, the plain value first
     sizes: Collection[str]  # the choices that are quantities
 
+    @property
+    def has_neighbours(self) -> bool:
+        return len(self.model.graph.nodes) > len(self.nodes)
+
     def __str__(self) -> str:
         """Such as `Conv(float32 1×2×8×8, float32 3×2×3×3, strides=[2, 2]), Relu in opset 17`."""
         parts = (self._call(node) if node in self.nodes else node.op for node in self.model.graph.nodes)

@@ -104,8 +104,9 @@ def test_a_crash_an_error_and_what_is_unsupported_or_unknown_are_told_apart():
     report = hunt(throws, op=[*errors, "Exp", "Log"], on_cpu=lambda node: node.op == "Log", seconds=150)
     rules = {finding.ops[0]: finding.rule for finding in report.findings}
     assert rules == {"Neg": "fault/crash", "Tan": "fault/target-error", "Cos": "fault/unsupported"}
-    assert (list(report.hunt.refused), list(report.hunt.on_cpu)) == (["Sin"], ["Log"])
-    assert report.hunt.ops["Exp"]
+    assert report.hunt.refused["Sin"] and report.hunt.ops["Exp"]
+    assert list(report.hunt.on_cpu) == ["Log"]
+    assert "Never ran on the target: Log, Sin." in str(report)
 
 
 def test_a_shader_cache_with_a_wrong_key_is_found_with_a_near_copy():
