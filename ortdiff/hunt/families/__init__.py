@@ -1,33 +1,9 @@
-"""The recipes for random nodes, one family of ops a file."""
+"""The recipes for random nodes, one family of ops a file. A new file is found by itself."""
+
+import importlib
+import pkgutil
 
 from ortdiff.hunt.draw import Recipe
-from ortdiff.hunt.families import (
-    attention,
-    convolutions,
-    elementwise,
-    experts,
-    indexing,
-    movement,
-    norms,
-    products,
-    quantised,
-    reductions,
-    resampling,
-    sequences,
-)
 
-_FAMILIES = (
-    attention,
-    convolutions,
-    elementwise,
-    experts,
-    indexing,
-    movement,
-    norms,
-    products,
-    quantised,
-    reductions,
-    resampling,
-    sequences,
-)
+_FAMILIES = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
 RECIPES = {each.name: each for family in _FAMILIES for each in vars(family).values() if isinstance(each, Recipe)}
