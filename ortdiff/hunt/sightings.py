@@ -20,7 +20,7 @@ from ortdiff.results import Comparison
 from ortdiff.targets.base import Target
 
 Feeds = Mapping[str, Value]
-Cause = tuple[str, frozenset[str]]  # a finding's kind and ops: its nodes and its rule may change with the size
+Cause = tuple[str, str]  # a finding's kind and first op: its other nodes and its rule may change with the inputs
 Compare = Callable[[Model, Feeds], tuple[Comparison, list[Finding]]]  # with the findings that fail
 
 
@@ -106,7 +106,7 @@ class Sightings:
 
 def cause_of(finding: Finding, comparison: Comparison) -> Cause:
     named = set(finding.nodes if finding.kind != "output" else ())
-    return finding.kind, frozenset(node.op for node in comparison.nodes if node.name in named)
+    return finding.kind, next((node.op for node in comparison.nodes if node.name in named), "")
 
 
 def _is_spoiled(run: Run, target: Target) -> bool:

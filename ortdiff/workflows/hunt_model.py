@@ -139,7 +139,7 @@ def _as_one(given: Comparison, sightings: Sequence[Sighting], found: Sequence[Fi
     nodes = {node.name: node for node in shown.nodes} | blamed
     causes = {cause_of(each.finding, each.comparison) for each in sightings}
     kept = [finding for finding in given.findings if cause_of(finding, given) not in causes]
-    if shown is not given and ("output", frozenset()) not in causes:
+    if shown is not given and ("output", "") not in causes:
         kept += [finding for finding in shown.findings if finding.kind == "output"]
     return replace(shown, nodes=list(nodes.values()), findings=[*found, *kept])
 
