@@ -35,8 +35,8 @@ class Padding:
                 keys, masking = (node.outputs[0], weights.ndim - 1), ancestors(node.inputs, producers)
             elif node.op in ops.ATTENDING:
                 masking = {node, *ancestors(node.inputs[3:], producers)} - ancestors(node.inputs[:3], producers)
-                has_keys = node.inputs[1] in self._axes.shapes and node.inputs[1] not in self._axes.model.constants
-                tokens = node.inputs[1 if has_keys else 0]
+                # Its keys; but in their place there may be weights, or nothing.
+                tokens = max(node.inputs[1::-1], key=lambda each: len(self._axes.shapes.get(each, ())) > 2)
                 keys = tokens, len(self._axes.shapes[tokens]) - 2
             else:
                 continue

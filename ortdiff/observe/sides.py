@@ -56,6 +56,7 @@ class Sides:
         """A node that neither side computes by itself."""
         if not node.subgraphs and not is_constant(node):
             self._chooser.drawn[node] = [self.expected.get(name) for name in node.outputs]
+            self._chooser.note(node, self.expected)
         self.lineage.note_types(node, self.actual)
         self.lineage.is_bookkeeping(node, self.expected)
         self.ledger.enter(node, "host", [self.measure(node, name) for name in node.writes], iteration)
