@@ -31,6 +31,7 @@ def command(model: str, given: dict[str, Any], config: "ConfigSource") -> int:
     """
     from ortdiff.cli.console import progress_bar, show_report
     from ortdiff.report import matrix_screen, terminal
+    from ortdiff.report.data import Report
     from ortdiff.report.matrix import Matrix
     from ortdiff.workflows.check import check
 
@@ -38,6 +39,6 @@ def command(model: str, given: dict[str, Any], config: "ConfigSource") -> int:
         result, options = check(model, given, config, progress, suggested(model, given, config))
     if isinstance(result, Matrix):
         show_report(matrix_screen.render, result, options)
-        return 0 if result.passed else 1 if result.failed else 2
+        return min((run.status if isinstance(run, Report) else 2 for run in result.runs if not run.passed), default=0)
     show_report(terminal.render, result, options)
     return result.status

@@ -16,7 +16,7 @@ from ortdiff.model.graph import Array, Model, Value
 from ortdiff.model.inputs import Inputs, load_inputs
 from ortdiff.model.inputs.sources import read_outputs
 from ortdiff.observe.cases import Case
-from ortdiff.recorder.folder import MODEL, Recorded, read_recording
+from ortdiff.recorder.folder import MODEL, SET, Recorded, read_recording
 from ortdiff.results import Comparison
 from ortdiff.search.received import Reception, judge_received
 from ortdiff.text import counted
@@ -38,11 +38,7 @@ def outputs_beside(model: Model, inputs: Inputs, options: Options) -> dict[int, 
     names = [name * (kinds[name] in ("tensor_type", None)) for name in model.graph.outputs]
     given: dict[int, Given] = {}
     for folder in dict.fromkeys(path.parent for path in inputs.files if path.match("input_*.pb")):
-        if (
-            _is_of(model, folder.absolute().parent)
-            and (outputs := read_outputs(folder, names))
-            and _fit(model, outputs)
-        ):
+        if _is_of(model, folder) and (outputs := read_outputs(folder, names)) and _fit(model, outputs):
             own = load_inputs(model, folder)
             places = (at for at, feeds in enumerate(inputs.sets) if at not in given and _same(feeds, own.sets[0]))
             if not own.generated and (place := next(places, None)) is not None:
@@ -60,7 +56,7 @@ def is_history(recorded: object, options: Options) -> bool:
 
 def _is_of(model: Model, folder: Path) -> bool:
     """Test data that lie beside another model, such as the one that this was repaired from, hold that one's outputs."""
-    if not (other := folder / MODEL).is_file():
+    if not (other := (folder.absolute().parent if folder.name.startswith(SET) else folder) / MODEL).is_file():
         return True
     return model.path is not None and (other.samefile(model.path) or filecmp.cmp(other, model.path, shallow=False))
 

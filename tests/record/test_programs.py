@@ -187,6 +187,22 @@ def test_any_test_data_folder_has_its_outputs_judged_unless_they_are_another_mod
     assert ortdiff.compare(model([node("Neg", "x", "y")], {"x": normal(8)}), "plain", "wgpu").passed
 
 
+def test_recorded_outputs_of_an_unstable_model_may_be_as_far_off_as_its_floor():
+    nodes = [node("Exp", "x", "s0")]
+    for step in range(6):
+        nodes += [node("Mul", f"s{step} gain", f"m{step}"), node("Sin", f"m{step}", f"s{step + 1}")]
+    proto, x = model(nodes, {"x": normal(256)}, constants={"gain": np.float32(9)}), normal(256)
+    Path("data").mkdir()
+    onnx.save_tensor(numpy_helper.from_array(x), "data/input_0.pb")
+    for error, passes in ((1e-7, True), (1e-4, False)):
+        y = np.float32(np.exp(np.float64(x)) * (1 + error))
+        for _ in range(6):
+            y = np.sin(y * 9)
+        onnx.save_tensor(numpy_helper.from_array(y), "data/output_0.pb")
+        assert ortdiff.compare(proto, "data", "ort:cpu").passed == passes
+        assert not ortdiff.compare(proto, "data", "ort:cpu", rtol=1e-3).passed
+
+
 def test_only_the_outputs_that_no_random_node_touches_are_judged():
     nodes = [node("RandomNormalLike", "x", "noise"), node("Add", "x noise", "noisy"), node("Neg", "x", "y")]
     onnx.save(model(nodes, {"x": normal(8)}, "noisy y"), "random.onnx")
