@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from ortdiff.errors import OrtdiffError
+from ortdiff.judge.floor import is_slight
 from ortdiff.judge.outputs import Output, Standard
 from ortdiff.model.graph import Model, Value
 from ortdiff.model.slicing import ancestors, submodel
@@ -53,14 +54,15 @@ class Excerpt:
             name: narrowed(self.given[name]) if name in halves else self.given[name] for name in part.graph.inputs
         }
 
-    def is_same(self, first: tuple[Draft, Model], second: tuple[Draft, Model]) -> bool:
+    def is_same(self, first: tuple[Draft, Model], second: tuple[Draft, Model], *, roughly: bool = False) -> bool:
         """Whether the CPU gets the same from both."""
         try:
             expected, actual = self._on_cpu(*first), self._on_cpu(*second)
         except OrtdiffError:
             return False
         standard = Standard({name: Output(name, value) for name, value in expected.items()})
-        return not standard.assess({name: with_nans_of(expected[name], actual[name]) for name in expected}).failing
+        assessed = standard.assess({name: with_nans_of(expected[name], actual[name]) for name in expected})
+        return all(roughly and is_slight(assessed.outputs[name].report) for name in assessed.failing)
 
     def _on_cpu(self, draft: Draft, model: Model) -> dict[str, Value]:
         part, feeds = self.of(draft, model)

@@ -10,7 +10,7 @@ import numpy as np
 from ortdiff.evidence import Refused
 from ortdiff.findings import DEFECTS, Finding
 from ortdiff.repair.bench import Bench, OutOfTime, Repaired, Trial
-from ortdiff.repair.changes import LOADING, REPAIRED, WIDEN, Change, Precaution
+from ortdiff.repair.changes import LOADING, ON_STEPS, REPAIRED, WIDEN, Change, Precaution
 from ortdiff.repair.draft import Unfit
 from ortdiff.repair.excerpt import Excerpt
 from ortdiff.repair.node_search import NodeSearch
@@ -229,7 +229,9 @@ class Loop:
             names = [name for change in own for name in change.nodes]
             shipments = (sample.shipment(self._assignment.model) for sample in samples)
             excerpts = (Excerpt.around(names, self._original, each, with_trail=True) for each in shipments)
-            if not all(excerpt.is_same(bench.built([]), bench.built(own)) for excerpt in excerpts):
+            # At an extreme the CPU's own last bits may count, which only a step makes a whole one of.
+            roughly = isinstance(cause, Finding) and cause.fix is not None and cause.fix.action not in ON_STEPS
+            if not all(each.is_same(bench.built([]), bench.built(own), roughly=roughly) for each in excerpts):
                 self._refuted |= {(change.rewrite, name) for change in own for name in change.nodes}
                 self._changes = [change for change in self._changes if change not in own]
         return self._changes is not known

@@ -56,7 +56,7 @@ class Precision:
 
     def positions(self, *, only_deciding: bool) -> list[Change]:
         names = position_nodes(self._draft, self._dtype, only_deciding=only_deciding)
-        if self._converts:  # their constants would be rounded, and no repair could undo that
+        if not only_deciding:  # float16 is too coarse to tell a value on a boundary from its neighbour
             steps = filter(is_rounding, self._draft.nodes.values())
             names += _names(node for step in steps for node in trail(step))
         return self.widened(names, "positions", [])

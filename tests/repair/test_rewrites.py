@@ -235,3 +235,10 @@ def test_a_lower_opset_spells_out_the_ops_that_it_lacks():
     assert lower_opset(draft, 18) == ["a", "b"]
     assert (draft.opset, draft.model.ir_version) == (18, 8)
     np.testing.assert_allclose(on_cpu(draft, {"x": X})[0], on_cpu(proto, {"x": X})[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+def test_a_flat_upload(opset):
+    feeds = [{"n": np.arange(rows * 3).reshape(rows, 3, 1)} for rows in (2, 0)]
+    nodes = [node("Cast", "n", "f", to=1), node("Div", "f d", "y")]
+    assert_same(dynamic(model(nodes, feeds[0], None, {"d": gain(4)}, opset)), "flat-upload", *feeds)

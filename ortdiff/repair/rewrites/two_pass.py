@@ -50,7 +50,9 @@ def two_pass(edit: Edit) -> None:
 def _normalised(edit: Edit, data: ir.Value, axes: list[int], *, centred: bool = True) -> ir.Value:
     """The optimiser would fuse the usual spelling, with Pow and Div, back into the op that this replaces."""
     epsilon = edit.setting("epsilon", 1e-12 if edit.node.op_type.startswith("Skip") else 1e-5)
-    deviations = edit("Sub", data, edit("ReduceMean", data, axes=axes)) if centred else data
+    deviations = data
+    for _ in range(2 * centred):  # the second takes off what rounding left of a large mean
+        deviations = edit("Sub", deviations, edit("ReduceMean", deviations, axes=axes))
     variance = edit("ReduceMean", edit("Mul", deviations, deviations), axes=axes)
     return edit("Mul", deviations, edit("Reciprocal", edit("Sqrt", edit("Add", variance, epsilon))))
 
