@@ -50,6 +50,7 @@ class _Walk:
         self._previewer = Previewer(self._sides.cpu)
         self._quantisers = Quantisers(model, has_original=False)
         self._is_healed = False
+        self._healed_kinds: set[object] = set()  # what went wrong in one layer does so in the next
 
     def run(self) -> Run:
         model, sides = self._model, self._sides
@@ -92,13 +93,15 @@ class _Walk:
         taken, on_cpu = (self._pending[0], False) if self._pending else self._run_ahead(nodes, start)
         for node in taken:  # the reference may have been corrected since
             self._compute_ahead(node)
-        if not self._pending and (not is_steady or taken[-1] is nodes[-1]):
+        is_last = taken[-1] is nodes[-1] or self._may_need_healing(taken[-1])
+        if not self._pending and (not is_steady or is_last):
             self._slice = self._work(taken, on_cpu, self._actual)()
         else:
             running = self._pending[1] if self._pending else self._start(taken, on_cpu, self._actual)
             self._pending, following = (taken, running), list[Node]()
             with suppress(CannotRun):  # it is raised again when that node's turn comes
-                following, on_cpu = self._run_ahead(nodes, nodes.index(taken[-1], start) + 1)
+                if not is_last:
+                    following, on_cpu = self._run_ahead(nodes, nodes.index(taken[-1], start) + 1)
             self._slice, self._pending = running.result(), None
             if following and not self._slice.culprit:
                 actual = ChainMap(self._slice.outcome.tensors, self._actual)
@@ -128,6 +131,8 @@ class _Walk:
 
     def _drop_slice(self) -> None:
         """What the target ran ahead is lost, so it will run ahead less."""
+        if not (self._slice.nodes or self._pending or self._slice.culprit):
+            return
         self._slice.abandon()
         self._settle()
         done = len(self._slice.outcome.placement) - len(self._slice.nodes)
@@ -149,7 +154,16 @@ class _Walk:
                 return taken or [node], not taken
             size += footprint(self._model, node, self._expected)
             taken.append(node)
+            if self._may_need_healing(node):
+                break
         return taken, False
+
+    def _may_need_healing(self, node: Node) -> bool:
+        """A slice ends there, since whatever the target ran after it would be lost."""
+        return bool(self._healed_kinds) and self._kind(node) in self._healed_kinds
+
+    def _kind(self, node: Node) -> object:
+        return node.signature, getattr(self._expected[node.writes[0]], "shape", None)
 
     def _compute_ahead(self, node: Node) -> None:
         if node not in self._ahead:
@@ -187,6 +201,8 @@ class _Walk:
             tensors = [sides.measure(node, name) for name in node.writes]
         healing = self._to_heal(observation, ruling, tensors)
         sides.ledger.record(observation, ruling, tensors, iteration, bool(healing))
+        if healing or self._healed_kinds:
+            (self._healed_kinds.add if healing else self._healed_kinds.discard)(self._kind(node))
         if ruling.trusts_target or ruling.trusts_book:
             self._correct_reference(node, ruling.trusts_book)
         elif healing:

@@ -28,9 +28,6 @@ class CpuTarget(RuntimeTarget):
         self.description = f"onnxruntime {ort.__version__}, CPU"
         self._provider = Provider(CPU)
 
-    def twin(self) -> "CpuTarget":
-        return CpuTarget(self.settings)
-
     def recipe(self) -> dict[str, Any]:
         return {**super().recipe(), "provider": CPU}
 

@@ -63,6 +63,10 @@ class Reference:
         self._own: OrderedDict[int, _Own] = OrderedDict()
         self._ahead: MadeAhead[_Own] | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For another process, which opens its own sessions."""
+        return partial(Reference, widen=self._widen), (self._opsets, self._constants)
+
     def expect(self, nodes: Sequence[Node]) -> None:
         """These will run, in this order. Rearranging a large weight takes longer than using it, and can start now."""
         if _CORES > 2:  # the target keeps a second one busy

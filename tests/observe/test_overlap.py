@@ -3,20 +3,28 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import ortdiff
 from ortdiff.lab import early
+from ortdiff.lab.elsewhere import Elsewhere
 from ortdiff.lab.lab import Lab
+from ortdiff.model.load import load_model
 from ortdiff.observe import previews, schedule
+from ortdiff.observe.ledger import Requests
+from ortdiff.observe.lockstep import walk
+from ortdiff.targets.base import Target, TargetSettings
 from ortdiff.targets.cpu import CpuTarget
+from ortdiff.workflows import compare
+from tests.adapters import require_f16_runtime
 from tests.models import model, node, normal
 from tests.observe.test_random_graphs import INPUTS, graphs
 from tests.observe.test_reference_errors import CASES
 from tests.runtimes import large_mean, require
-from tests.tampering import FAULTS, Tampered, blamed, compare_tampered, kinds
+from tests.tampering import FAULTS, Tampered, blamed, case, compare_tampered, kinds
 
 
 def results(report):
@@ -75,6 +83,8 @@ def with_twin(monkeypatch):
     def run(comparison):
         shipped, ship = [], Lab.in_order
         with monkeypatch.context() as patch:
+            if CpuTarget.twin is Target.twin:  # it has none, since that gains nothing
+                patch.setattr(CpuTarget, "twin", lambda self: CpuTarget(self.settings))
             patch.setattr(early, "_NODES_FOR_A_TWIN", 0)
             patch.setattr(Lab, "in_order", lambda *arguments: shipped.append(1) or ship(*arguments))
             return results(comparison()), len(shipped)
@@ -142,3 +152,36 @@ def test_a_defect_that_shows_only_as_shipped_is_found_on_the_twin(with_twin, mon
     monkeypatch.setattr(Tampered, "twin", twin)
     assert blamed(run()) == ["a", "b"]
     assert with_twin(run) == (results(run()), 0)
+
+
+def test_a_slice_ends_where_healing_is_likely_so_that_no_node_runs_again_and_again():
+    nodes = [
+        node(op, f"t{3 * n + i}", f"t{3 * n + i + 1}") for n in range(12) for i, op in enumerate(("Sin", "Neg", "Tanh"))
+    ]
+    inputs, faults = {"t0": normal(5)}, {f"t{3 * n + 2}": lambda tensor: tensor * 2 for n in range(12)}
+    target, lengths = Tampered(CpuTarget(TargetSettings()), faults, lambda piece: True), []
+    target.run = lambda piece, feeds, run=target.run: lengths.append(len(piece.nodes)) or run(piece, feeds)
+    run = walk(load_model(model(nodes, inputs)), target, inputs, Requests())
+    assert {name for each in run.ledger.cases for name in each.finding.nodes} == set(faults)
+    assert lengths[0] == 36 and sum(lengths[1:]) == 34  # all but the two nodes up to the first fault, once more
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_our_kernels_in_another_process_give_the_same_report(is_lost, tmp_path, monkeypatch):
+    """With weights in a file, a finding on both targets, experiments and a ranking."""
+    require_f16_runtime()
+    nodes = [node("Mul", "x w", "large"), node("Div", "large w", "back"), node("TopK", "back k", "best places")]
+    x, w = normal(4, 4096).astype(np.float16), np.full(4096, 30_000, np.float16)
+    graph, inputs = case(*nodes, x=x, w=w, k=np.int64([3]))
+    onnx.save(graph, tmp_path / "model.onnx")
+    here, made, result = ortdiff.compare(tmp_path / "model.onnx", inputs), [], Elsewhere.result
+
+    def taken(self):
+        made.append(result(self))
+        return None if is_lost else made[0]
+
+    monkeypatch.setattr(Elsewhere, "result", taken)
+    monkeypatch.setattr(early, "_NODES_FOR_A_TWIN", 0)
+    monkeypatch.setattr(compare, "_CORES_FOR_TWO", 0)
+    assert ortdiff.compare(tmp_path / "model.onnx", inputs).to_dict() == here.to_dict()
+    assert not here.passed and made[0].cases
