@@ -45,7 +45,7 @@ def restore_and_report(
     (model, second), inputs = api.prepare([source, options.against], options)
     assert second.path
     variant, own = Variant(second.path, second), [*inputs.files, *api.files_of(model)]
-    variant.check_output(output, [*own, *options.kernels, *filter(None, [options.config])])
+    variant.check_output(output, [*own, *options.own_files])
     api.check_destinations(options, [*own, *variant.files, *variant.files_for(output)])
 
     with OpenTargets([second]) as targets, np.errstate(all="ignore"), api.naming_generated(inputs):
