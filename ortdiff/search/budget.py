@@ -52,8 +52,9 @@ def search_budget(
         if len(roles) == 1 or room < 2 or whole.share <= max([SMALLEST_SHARE, *(costed.share for costed in found)]):
             found.append(whole)
             continue
-        if len(roles) > room:  # the slightest roles go together
-            roles[room - 1 :] = [[unit for rest in roles[room - 1 :] for unit in rest]]
+        roles[room - 1 :] = filter(
+            None, [[unit for slight in roles[room - 1 :] for unit in slight]]
+        )  # they go together
         parts = [part for part, _ in measured(roles, _variance(whole.share))]
         # Where the error is spread evenly over many roles, the op as a whole says more.
         found += parts if _variance(parts[0].share) >= _variance(whole.share) / 4 else [whole]

@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ortdiff.errors import CannotRun
-from ortdiff.judge import ops
 from ortdiff.judge.floor import Departure, Floor, has_floor
 from ortdiff.judge.noise import CpuNoise, LeaningNoise, is_quantiser
 from ortdiff.judge.observation import Compute, Cpu
 from ortdiff.judge.outputs import Standard
 from ortdiff.judge.wgsl import FLOAT32, is_float
 from ortdiff.model.graph import Node, free_names
+from ortdiff.model.piece import is_constant
 from ortdiff.observe.run import Outputs, Run
 from ortdiff.search.drift import local_error
 
@@ -72,7 +72,7 @@ def lossy_nodes(run: Run) -> list[Node]:
 
 def _rounds_narrowly(node: Node, run: Run) -> bool:
     writes = (name for inner in (node, *node.inner_nodes()) for name in inner.writes)
-    return any(name in run.halves for name in writes) and not ops.is_exact(node) and node.op != "Constant"
+    return any(name in run.halves for name in writes) and not is_constant(node)
 
 
 def _steady_nodes(run: Run) -> set[Node]:

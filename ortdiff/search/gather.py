@@ -150,8 +150,9 @@ class _Gathering:
     def _with_budget(self, facts: Facts, recall: Recall | None) -> Facts:
         run, shipped = self._run, self._shipped
         is_open = not shipped.passes and (self._joint or 0.0) < NEARLY_ALL
-        if not shipped.assessment or shipped.error() == math.inf or not (is_open or facts.wants_budget):
+        if shipped.error() == math.inf or not (is_open or facts.wants_budget):
             return facts
+        assert shipped.assessment
         floors = [facts.floors[name].distance if name in facts.floors else 0.0 for name in shipped.assessment.telling]
         if FLOOR_MARGIN * min(floors) >= shipped.error():  # any change then moves the outputs as much
             whole = rounding_case(run, lossy_nodes(run)) if facts.spoiled_by_loss and not self._suspects else None

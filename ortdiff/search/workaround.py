@@ -89,7 +89,7 @@ def _is_named_by_ortdiff(node: Node) -> bool:
 
 
 def _error(results: Sequence[Result]) -> float:
-    return max(result.error(list(result.assessment.outputs) if result.assessment else None) for result in results)
+    return max(result.error() for result in results)
 
 
 def _atol(results: Sequence[Result]) -> float | None:

@@ -6,6 +6,8 @@ import pytest
 
 import ortdiff
 from ortdiff.gate.config import resolve_runs
+from ortdiff.targets import open_target
+from ortdiff.targets.base import TargetSettings
 from tests.adapters import require_f16_runtime
 
 STORED = Path(__file__).parent / "format_1/0.2.0"
@@ -27,7 +29,11 @@ def compare(name, **options):
 def test_a_report_is_a_baseline_for_the_same_failure(baseline, name, options):
     require_f16_runtime()
     assert not compare(name, **options).passed
-    assert compare(name, baseline=STORED / baseline, **options).passed
+    result = compare(name, baseline=STORED / baseline, **options)
+    findings = [finding for run in getattr(result, "runs", [result]) for finding in run.findings]
+    assert "in the baseline" in [finding.excused for finding in findings]
+    with open_target("wgpu", TargetSettings()) as target:  # they were written on lavapipe, and a GPU errs otherwise
+        assert result.passed or not target.adapter.is_software
 
 
 def test_the_report_of_a_repair_opens_and_excuses_nothing_that_was_repaired():

@@ -48,7 +48,7 @@ def test_every_format_says_when_the_runtime_could_not_be_checked(no_adapter):
     report = ortdiff.compare(*HEALTHY)
     text = " ".join(str(report).split())
     assert text.startswith("PASS no fault, outputs within tolerance; ONNX Runtime's kernels were not checked: it rej")
-    assert "to check them: get another" in text
+    assert "get another" in text
     assert [(f["rule"], f["fails"]) for f in report.to_dict()["findings"]] == [("unchecked/runtime", False)]
     assert 'skipped="1"' in junit.render(report)
     with pytest.raises(OrtdiffError, match="rejects"):

@@ -3,12 +3,20 @@
 import math
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+from ortdiff.lab.subject import Subject
 from ortdiff.model.graph import Node
+from ortdiff.model.load import load_model
+from ortdiff.observe.ledger import Requests
 from ortdiff.results import NodeReport, TensorReport
-from ortdiff.search.budget import costly_rounding, search_budget
+from ortdiff.search.budget import costly_rounding, rounding_case, search_budget
 from ortdiff.search.facts import Costed
+from ortdiff.targets import open_target
+from ortdiff.targets.base import TargetSettings
+from tests.models import node, normal
+from tests.tampering import case
 
 
 def observed(*specs, counterparts=None):
@@ -128,3 +136,14 @@ def test_the_first_two_entries_that_no_finding_names_may_be_float16_rounding(mon
     assert list(costly_rounding(None, [a, b, c], [])) == ["a", "b"]
     assert list(costly_rounding(None, [a, b, c], [a])) == ["b"]
     assert list(costly_rounding(None, [wide, c], [])) == ["c"]
+
+
+@pytest.mark.parametrize("is_second", [False, True])
+def test_rounding_is_a_charge_only_of_nodes_that_compute_in_float16(is_second):
+    nodes = node("Exp", "x", "e"), node("Cast", "e", "h", to=10), node("MatMul", "h w", "m"), node("Cos", "m", "y")
+    proto, feeds = case(*nodes, x=normal(2, 8), w=np.float16(normal(8, 3)))
+    first, second = load_model(proto), load_model(proto)
+    with open_target("ort:cpu", TargetSettings()) as cpu:
+        (run,) = Subject(first, second if is_second else first, [feeds], Requests()).observe(cpu)
+    wide, _, product, cosine = (rounding_case(run, [each]) for each in first.graph.nodes)
+    assert (wide, product.finding.evidence.terms, cosine.finding.evidence.terms) == (None, 8, None)

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 
 import ortdiff
 from tests.models import graph, model, node, normal
-from tests.tampering import case, compare_tampered
+from tests.tampering import case, compare_tampered, throws
 
 ROWS, COLUMNS = 6, 4
 FIRST_ROWS = np.arange(ROWS)[:, None] < 3
@@ -23,6 +23,7 @@ CONSTANTS = {
     "pads": np.int64([1, 0, 0, 0]),
     "w": normal(COLUMNS, COLUMNS, seed=3),
     "mixing": normal(ROWS, ROWS, seed=4),
+    "scores_of_a_row": normal(COLUMNS, seed=5),
     "huge": np.float32(3e5),
 }
 INPUTS = {"x": normal(ROWS, COLUMNS), "mask": FIRST_ROWS, "scores": -np.arange(ROWS, dtype=np.float32) + 2.5}
@@ -65,6 +66,11 @@ def harmless(proto, spoil=None):
         [("Concat {} x", {"axis": 1}), CROP],
         ["Shape x", "Slice {} one three", "Slice t zero {}"],
         ["Shape {}", "Reshape x {}"],
+        ["CumSum {} zero", "Shape {}", "Reshape t {}", CROP],
+        ["Shape {}", "Reshape t {}", CROP],
+        ["Clip {} _ huge", CROP],
+        ["Slice {} zero three", "CumSum {} zero"],
+        ["Add {} scores_of_a_row", "LayerNormalization {} scores_of_a_row", CROP],
         ["Cos {}", ("ReduceMax {}", {"axes": [1]}), "Shape {}", "ConstantOfShape {}", "Add x {}"],
     ],
 )
@@ -86,6 +92,8 @@ def test_shapes_and_constants_discard(steps):
         [("Softmax {}", {"axis": 0}), CROP],
         [("CumSum {} zero", {"reverse": 1}), CROP],
         ["Mul {} nought"],
+        ["LayerNormalization x {}"],
+        ["Greater {} huge", "NonZero {}", "Shape {}", "Slice {} one three", "Add {} three", "Slice t zero {}"],
         ["Greater {} huge", "NonZero {}", "Shape {}"],
         ["Greater {} huge", "Where {} x nought"],
         ["Greater {} huge", ("Cast {}", {"to": TensorProto.INT64}), "Gather scores {}"],
@@ -159,6 +167,66 @@ def test_a_flip_of_positions_is(end, passes):
     assert ortdiff.compare(*positions, arithmetic="low").passed == passes
 
 
+@pytest.mark.parametrize(("opset", "excuse"), [(13, "discarded"), (12, None)])
+def test_an_old_softmax_spans_every_axis_but_the_first(opset, excuse):
+    nodes = node("Tanh", "x", "t"), node("Softmax", "t", "s"), node("Slice", "s zero three one", "y")
+    sliced = case(*nodes, x=normal(1, ROWS, COLUMNS), opset=opset, **CONSTANTS)
+    spoil = {"t": lambda tensor: tensor + np.float32(0.5) * (np.arange(ROWS)[:, None] == 4)}
+    assert compare_tampered(*sliced, spoil).findings[0].harmless == excuse
+
+
+def test_a_norms_mean_is_not_followed():
+    nodes = node("Tanh", "x", "t"), node("LayerNormalization", "t scores_of_a_row", "n y")
+    assert harmless(model(nodes, INPUTS, "y", CONSTANTS)) is None
+
+
+def test_a_fault_in_float16_is_discarded_too_and_a_loss_is_weighed_instead():
+    nodes = node("Neg", "x", "n"), node("Tanh", "n", "t"), node("Slice", "t zero three", "y")
+    halves = case(*nodes, x=np.float16(INPUTS["x"]), **CONSTANTS)
+    assert compare_tampered(*halves, {"t": spoil_row(4)}).findings[0].harmless == "discarded"
+    nodes = node("Mul", "big big", "t"), node("Slice", "t zero one", "s"), node("Add", "s x", "y")
+    overflow = case(*nodes, x=np.float16([1.5]), big=np.float16([2, 300]), **CONSTANTS)
+    assert ortdiff.compare(*overflow, "wgpu").findings[0].harmless == "tolerated"
+
+
+def test_nothing_is_discarded_of_a_second_model_or_of_a_node_that_throws():
+    report = compare_tampered(tail(CROP), INPUTS, {"t": spoil_row(4)}, against=tail(CROP))
+    assert (report.findings[0].harmless, harmless(tail(CROP), throws)) == (None, None)
+
+
+def test_a_fault_that_shuffled_values_do_not_show_is_not_excused():
+    x = INPUTS["x"]
+    assert harmless(tail(CROP), lambda t: spoil_row(4)(t) if np.allclose(t, np.tanh(x)) else t) is None
+
+
+def test_a_wrong_index_that_constants_give_steers_what_it_selects():
+    nodes = node("Abs", "picks", "t"), node("Gather", "x t", "y")
+    assert not compare_tampered(*case(*nodes, x=normal(6, 4), **CONSTANTS), {"t": lambda t: t + 1}).passed
+
+
+def test_the_weights_and_indices_of_the_wrong_node_are_not_shuffled():
+    nodes = node("Neg", "sizes", "shape"), node("Expand", "x shape", "t"), node("Slice", "t zero three", "y")
+    expanded = case(*nodes, x=normal(1, 4), sizes=np.int64([-6, -4]), **CONSTANTS)
+    assert compare_tampered(*expanded, {"t": spoil_row(4)}).findings[0].harmless == "discarded"
+
+
+@pytest.mark.parametrize(
+    ("test", "passes"),
+    [
+        ([node("Neg", "x", "n"), node("Greater", "n minus_near", "is_near")], True),
+        ([node("Less", "x near_each", "is_near")], False),
+        ([node("Add", "x fed", "n"), node("Less", "n near", "is_near")], False),
+        ([node("CumSum", "x zero", "n"), node("Less", "n far", "is_near")], False),
+    ],
+)
+def test_the_test_must_be_of_that_value_alone_and_the_same_everywhere(test, passes):
+    inputs = {"x": np.float32([33, 66, 99]), "fed": np.zeros((), np.float32)}
+    nodes = [node("Div", "x d", "q"), node("Floor", "q", "f"), *test, node("Where", "is_near x f", "y")]
+    constants = {"d": 33, "near": 100, "minus_near": -100, "near_each": [100, 101, 102], "far": 999}
+    constants = {name: np.float32(value) for name, value in constants.items()} | {"zero": np.int64(0)}
+    assert ortdiff.compare(model(nodes, inputs, constants=constants), inputs, arithmetic="low").passed == passes
+
+
 STEPS = [
     ["Sin {}"],
     ["Add {} x"],
@@ -178,9 +246,10 @@ ENDS = [[], [CROP], ["Gather {} picks"], [("ArgMax {}", {"axis": 1})], ["Sign {}
 @st.composite
 def planted(draw):
     """A model, and the Tanh inside it that is wrong in one row."""
-    steps = [step for group in draw(st.lists(st.sampled_from(STEPS), max_size=4)) for step in group]
-    place = draw(st.integers(0, len(steps)))
-    steps.insert(place, "Tanh {}")
+    groups = draw(st.lists(st.sampled_from(STEPS), max_size=4))
+    groups.insert(draw(st.integers(0, len(groups))), ["Tanh {}"])
+    steps = [step for group in groups for step in group]
+    place = steps.index("Tanh {}")
     end, last = draw(st.sampled_from(ENDS)), f"#{len(steps) - 1}"
     if end == "best":
         end = [("ArgMax scores", {"axis": 0}), f"Gather {last} {{}}"]

@@ -1,15 +1,23 @@
 """The floor on whole models: what it excuses, and what it must not."""
 
+from dataclasses import replace
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, numpy_helper
 
 import ortdiff
+from ortdiff.lab.subject import Subject
+from ortdiff.model.load import load_model
+from ortdiff.observe.ledger import Requests
 from ortdiff.search import floor
+from ortdiff.targets import open_target
+from ortdiff.targets.base import TargetSettings
 from tests.models import model, node, normal
 from tests.tampering import blamed, case, compare_tampered, failing, rules
+from tests.verdict.test_weigh import NODES, charge
 
 LAST_BIT = {"t": lambda tensor: np.nextafter(tensor, np.inf)}
 CHAOS = node("Tanh", "x", "t"), node("Mul", "t k", "phase"), node("Sin", "phase", "wave")
@@ -109,3 +117,55 @@ def test_several_causes_of_one_nan_are_each_told():
     assert [finding.effect for finding in causes] == [1.0, 1.0]
     assert "square" in blamed(report, "output")
     assert "no finding explains" not in str(report)
+
+
+def lossy(proto, inputs, second=None):
+    first = load_model(proto)
+    with open_target("wgpu", TargetSettings()) as target:
+        (run,) = Subject(first, load_model(second) if second else first, [inputs], Requests()).observe(target)
+    return [each.name for each in floor.lossy_nodes(run)]
+
+
+def test_the_nodes_whose_cost_is_no_floor():
+    half = node("Constant", "", "third", value=numpy_helper.from_array(np.float16(1 / 3)))
+    assert lossy(*case(half, *through_half("x"), x=X)) == ["h", "m"]
+
+    def scaled(factor, *before):
+        nodes = *before, node("Mul", f"{'x32' if before else 'x'} w", "s"), node("Tanh", "s", "y")
+        return case(*nodes, x=X, w=np.float32(factor * normal(2000, seed=1)), third=np.float16(1))
+
+    assert [lossy(*scaled(1), scaled(1 + error)[0]) for error in (0, 2e-6, 3e-5)] == [[], [], ["s"]]
+    assert lossy(*scaled(1, *through_half("x")), scaled(1, *through_half("x"))[0]) == ["h", "m"]
+
+
+def test_a_missed_measure_of_the_users_has_no_floor(tmp_path):
+    (tmp_path / "m.py").write_text(
+        "def same(target, reference): return float((target['wave'] == reference['wave']).mean())"
+    )
+    assert not compare_tampered(*chaotic(), LAST_BIT, measure=tmp_path / "m.py", require="same>=0.9").passed
+
+
+def test_the_floor_is_measured_from_what_the_cpu_gives_and_not_from_a_corrected_reference():
+    loaded = load_model(chaotic()[0])
+    with open_target("ort:cpu", TargetSettings()) as target:
+        (run,) = Subject(loaded, loaded, [{"x": np.zeros(2000, np.float32) + 1e-12}], Requests()).observe(target)
+    plain, wrong = run.standard, {"wave": normal(2000)}
+    corrected = replace(run, standard=plain.around({"wave": normal(2000, seed=1)}))
+    assert floor.measure_floors(corrected, wrong, plain)["wave"].distance < 1e-3
+    assert floor.measure_floors(corrected, wrong)["wave"].distance > 0.5
+
+
+@pytest.mark.parametrize(
+    ("rule", "elements", "is_steady"),
+    [
+        ("hazard/div-floor", (1,), True),
+        ("boundary/div-floor", (1,), True),
+        ("hazard/large-angle", (1,), False),
+        ("hazard/overflow", (), False),
+        ("amplifier/step", (1,), False),
+    ],
+)
+def test_only_values_that_belong_on_a_boundary_get_no_noise(rule, elements, is_steady):
+    found = charge("hazard").changed(rule=rule, elements=elements)
+    run = SimpleNamespace(ledger=SimpleNamespace(cases=[found]), trails={NODES["a"]: [NODES["b"]]})
+    assert floor._steady_nodes(run) == ({NODES["a"], NODES["b"]} if is_steady else set())
