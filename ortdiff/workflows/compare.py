@@ -1,17 +1,19 @@
 """One comparison, from loaded model and inputs to what the gate then rules on: observe, search, weigh."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from ortdiff.errors import OrtdiffError
-from ortdiff.evidence import NotChecked
+from ortdiff.evidence import NotChecked, TargetError
 from ortdiff.findings import CAUSES, DEFECTS, OF_THE_FILE, Finding, Remark
 from ortdiff.gate.options import Options
-from ortdiff.lab.early import observed_lab
+from ortdiff.lab.early import observed_lab, repays_a_process
+from ortdiff.lab.elsewhere import Elsewhere
 from ortdiff.lab.lab import Lab
 from ortdiff.lab.subject import Subject
 from ortdiff.lab.targets import OWN as OWN
@@ -34,6 +36,9 @@ from ortdiff.verdict.conclude import conclude
 from ortdiff.verdict.merge import Checked, across_sets
 from ortdiff.verdict.refused import refused
 from ortdiff.verdict.weigh import weigh
+
+# With fewer cores, the runtime and its judge leave none for our own kernels beside them.
+_CORES, _CORES_FOR_TWO = os.cpu_count() or 1, 4
 
 
 @dataclass(frozen=True)
@@ -69,8 +74,20 @@ class Job:
 
 
 def run_comparison(job: Job) -> Comparison:
-    with checking(job) as (parts, _):
-        return concluded(job, parts)
+    is_split = job.options.checks_both and _CORES >= _CORES_FOR_TWO and repays_a_process(job.shipped_model)
+    if not is_split or job.targets or job.options.repro:
+        with checking(job) as (parts, _):
+            return concluded(job, parts)
+    alone, models = replace(job, progress=None), [job.model, job.shipped_model]
+    with closing(Elsewhere(_check_own, alone, models, job.requests)) as elsewhere:
+        job.requests.progress("starting the target", 0, 0)
+        with OpenTargets() as targets, np.errstate(all="ignore"):
+            others, _ = _check_runtimes(job, targets)
+        own = elsewhere.result()
+    # A kernel that threw may have wanted the room that the runtime took, so that counts only alone.
+    if own is None or any(isinstance(case.finding.evidence, TargetError) for case in own.cases):
+        own = _check_own(job)
+    return concluded(job, [own, *others])
 
 
 @contextmanager
@@ -110,24 +127,42 @@ def check(job: Job, target: Target) -> Checked:
 
 def _check_by_default(job: Job, targets: OpenTargets) -> tuple[list[Checked], list[Target]]:
     """Our own kernels and ONNX Runtime's provider, and what the project ships."""
-    settings = job.options.target_settings()
-    general = TargetSettings(adapter=settings.adapter, timeout=settings.timeout)
-    for_runtime = replace(settings, browser=None, serve=None) if job.also else settings
     with suppress(NoAdapter):  # it starts meanwhile
-        targets.named(RUNTIME, for_runtime).admit(job.shipped_model)
-    checked = [targets.named(OWN, general)]
-    parts = [check(job, checked[0])]
+        targets.named(RUNTIME, _for_runtime(job)).admit(job.shipped_model)
+    own = targets.named(OWN, _general(job))
+    first = check(job, own)
+    parts, checked = _check_runtimes(job, targets)
+    return [first, *parts], [own, *checked]
+
+
+def _check_own(job: Job) -> Checked:
+    with OpenTargets() as targets, np.errstate(all="ignore"):
+        return check(job, targets.named(OWN, _general(job)))
+
+
+def _general(job: Job) -> TargetSettings:
+    settings = job.options.target_settings()
+    return TargetSettings(adapter=settings.adapter, timeout=settings.timeout)
+
+
+def _for_runtime(job: Job) -> TargetSettings:
+    settings = job.options.target_settings()
+    return replace(settings, browser=None, serve=None) if job.also else settings
+
+
+def _check_runtimes(job: Job, targets: OpenTargets) -> tuple[list[Checked], list[Target]]:
+    parts, checked = [], []
     try:
-        parts.append(check(job, runtime := targets.named(RUNTIME, for_runtime)))
+        parts.append(check(job, runtime := targets.named(RUNTIME, _for_runtime(job))))
         checked.append(runtime)
     except NoAdapter as missing:
-        if for_runtime != general:  # options that only it takes
+        if _for_runtime(job) != _general(job):  # options that only it takes
             raise
         finding = Finding("unchecked/runtime", (), NotChecked(missing.reason, missing.cure), target=RUNTIME)
         parts.append(Checked(TargetReport(RUNTIME, missing.reason, None), cases=[Case(finding, (), ())]))
     for name in job.also:
         try:
-            parts.append(check(job, targets.named(name, settings)))
+            parts.append(check(job, targets.named(name, job.options.target_settings())))
         except OrtdiffError as error:
             parts.append(Checked(TargetReport(name, str(error), None)))
     return parts, checked
