@@ -234,5 +234,9 @@ def _coordinate_error(node: Node, inputs: Sequence[Array], result: Array, precis
             steps = np.pad(np.abs(np.diff(lines)), [*[(0, 0)] * (data.ndim - 1), (reach, reach)])
             slope = np.max([steps[..., start : start + length] for start in range(2 * reach)], 0)
             sensitivity += np.moveaxis(slope * np.arange(1, length + 1, dtype=np.float32), -1, axis)
+    for axis in range(data.ndim) if reach > 1 else ():  # lest a cubic's negative outer weights cancel its inner ones
+        if data.shape[axis] != result.shape[axis]:
+            near = (sensitivity.take(np.arange(data.shape[axis]) + step, axis, mode="clip") for step in (-1, 0, 1))
+            sensitivity = np.max(list(near), 0)
     ulps = 4 if precision is not FLOAT16 else 2  # the scale and the division by it; in float16, their results' rounding
     return np.asarray(ulps * precision.eps * np.abs(run(node, [sensitivity, *inputs[1:]])[0]))

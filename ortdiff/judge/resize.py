@@ -26,6 +26,7 @@ class Axis:
     low: Array  # the indices that a few ULP less, or more, would read
     high: Array
     divisor: float | None  # where the coordinate is a plain quotient
+    is_on_edge: Array  # a few ULP decide whether it lies in the input
 
     def sample(self, mask: Array, index: int, read: int) -> Sample:
         lengths, coordinate = (self.length, self.exact.size), float(self.coordinate[index])
@@ -53,7 +54,8 @@ def resized_axes(node: Node, inputs: Sequence[Array], shape: tuple[int, ...]) ->
         rounding = ("ceil" if above < below else "floor") if is_old else node.attributes.get("nearest_mode", "")
         exact, low, high = (np.clip(_nearest(coordinate + d, rounding), 0, length - 1) for d in (0, -reach, reach))
         written = above / below if transform == "asymmetric" else None
-        axes.append(Axis(axis, length, coordinate, exact, low, high, written))
+        is_on_edge = np.minimum(np.abs(coordinate), np.abs(coordinate - (length - 1))) < reach
+        axes.append(Axis(axis, length, coordinate, exact, low, high, written, is_on_edge))
     return axes
 
 
@@ -81,6 +83,9 @@ def misread(node: Node, inputs: Sequence[Array], actual: Array, replayed: Array)
     choices = [(axis.low, axis.high) if (axis.low != axis.high).any() else (axis.exact,) for axis in axes]
     for indices in itertools.product(*choices):
         unexplained &= differences(actual, _read(data, axes, indices)) != 0
+    for axis in axes if node.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize" else ():
+        is_filled = np.moveaxis(actual == node.attributes.get("extrapolation_value", 0), axis.number, -1)
+        np.moveaxis(unexplained, axis.number, -1)[is_filled & axis.is_on_edge] = False
     if unexplained.any():
         reading = _reading(data, axes, actual, unexplained)
         return charge_elements("fault/wrong-sample", [node], reading, "avoid-kernel", unexplained)

@@ -95,7 +95,8 @@ def product(
     shape, writes = [axis.size for axis in axes], [axis.y for axis in axes]
     padded = [*shape[:-2], ceil_div(problem.width, 4) * 4]
     reads = [*strides_of(padded)[:-1], columns.size, 1]
-    if math.prod(padded) == y.size and all(read == write for _, read, write in merge_axes(shape, reads, writes)):
+    fills_y = math.prod(shape) == math.prod(padded) == y.size  # or the padding would land on what is not its own
+    if fills_y and all(read == write for _, read, write in merge_axes(shape, reads, writes)):
         _sum_into(y, problem, bias)
     else:
         sums = Tensor.empty(padded, y.dtype)

@@ -38,6 +38,26 @@ def test_a_cubic_past_the_edge_magnifies_its_weights_rounding(column, error, exp
     assert is_fault([resize], normal(5, 5) * 1.5, change, scales=np.float32([1, 100])) == expected
 
 
+@pytest.mark.parametrize(("index", "expected"), [(5, False), (6, True)])
+def test_a_cropped_sample_on_the_very_edge_may_be_extrapolated(index, expected):
+    resize = node("Resize", "x roi _ sizes", "y", coordinate_transformation_mode="tf_crop_and_resize")
+    constants = {"roi": np.float32([-0.5, 1]), "sizes": np.array([16])}
+    assert is_fault([resize], 1 + normal(11) ** 2, lambda y: y * (np.arange(16) != index), **constants) == expected
+
+
+@pytest.mark.parametrize(("error", "expected"), [(5e-5, False), (2e-2, True)])
+def test_a_cubics_negative_weights_do_not_cancel_what_its_coordinates_may_cost(error, expected):
+    x = np.zeros((1025, 4), np.float32)
+    x[::2] = 0, 0.14, 1, 1  # the slope along the long axis differs from column to column
+
+    def change(y):
+        y[1638, 1:] += error
+        return y
+
+    resize = node("Resize", "x _ scales", "y", mode="cubic")
+    assert is_fault([resize], x, change, scales=np.float32([2.7, 2])) == expected
+
+
 @pytest.mark.parametrize(("index", "expected"), [(2721, False), (2722, True)])
 def test_a_cropped_coordinate_rounds_at_the_size_of_its_start(index, expected):
     def change(y):

@@ -6,6 +6,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 from tests.arrays import shapes, values
 from tests.kernels import assert_close, check, run
+from tests.models import normal
 
 sides = st.integers(1, 37)
 flags = st.integers(0, 1)
@@ -102,3 +103,9 @@ def test_conv_transpose_to_a_given_shape(auto_pad, output_shape):
 def test_convolutions_in_large_tiles():
     check("Conv", values((2, 34, 23, 19)), values((45, 34, 3, 3), seed=1), pads=[1, 0, 1, 2])
     check("ConvTranspose", values((1, 130, 1001)), values((130, 47, 8), seed=1), strides=[3], pads=[2, 3])
+
+
+@pytest.mark.parametrize(("kernel", "attributes"), [(1, {"output_padding": [3]}), (7, {"auto_pad": "SAME_LOWER"})])
+def test_a_phase_of_one_output_leaves_the_other_phases_alone(kernel, attributes):
+    """Its row is padded to four, which is just what the whole output has."""
+    check("ConvTranspose", normal(1, 2, 1), normal(2, 3, kernel, seed=1), strides=[4], **attributes)

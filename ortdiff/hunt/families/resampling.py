@@ -50,6 +50,8 @@ def resize(d: Draw) -> Inputs:
     if transform == "tf_crop_and_resize":
         d.attribute("extrapolation_value", (0.0, 7.5))
         start, end = (-0.23, 1.17) if d.flag("roi beyond the image") else (0.13, 0.81)
+        # Rounding would decide whether a sample on the very edge is extrapolated.
+        d.require(all(np.abs(np.linspace(start, end, size)[:, None] - [0, 1]).min() > 1e-5 for size in sizes))
         roi = np.array([0] * len(untouched) + [start] * count + [1] * len(untouched) + [end] * count, np.float32)
     region = None if roi is None else d.given("roi", roi)
     if transform != "tf_crop_and_resize" and not d.flag("sizes"):
