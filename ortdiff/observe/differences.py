@@ -15,6 +15,7 @@ from ortdiff.judge.quantisation import NOTICEABLE, Lost, Quantisers, erased_chan
 from ortdiff.judge.stretch import judge_stretch
 from ortdiff.judge.wgsl import is_float
 from ortdiff.model.graph import Node, Value, free_names, tensor
+from ortdiff.model.quantised import plain_op
 from ortdiff.observe.skeleton import Skeleton
 
 _SMALL = 1 << 16  # elements; a larger weight is compared only where the results differ
@@ -34,6 +35,10 @@ class Differences:
         made = next((found for found in ruling.charges if found.finding.kind in ("fault", "precision")), None)
         end = next((name for name in observation.seen if made and name == made.finding.tensor), observation.seen[0])
         nodes = self._second.line.leading_to([self._matches[end]], self._names)
+        last = observation.nodes[-1]
+        own_ops = {plain_op(node) for node in (self._second.cores_among(nodes) or nodes)}
+        if plain_op(last) not in own_ops and last in self._first.cores_among([last]):  # it was foreseen for another op
+            ruling = replace(ruling, charges=[found for found in ruling.charges if found.finding.kind != "hazard"])
         if made and self._is_in_the_file(observation, end):
             if ruling.fault and self._is_the_quantisers(observation, end, nodes):
                 return replace(ruling, charges=list(self._unseen(observation, end, nodes, least_clipped=0)))

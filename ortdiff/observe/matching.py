@@ -52,12 +52,16 @@ def _namesakes_aside(first: Skeleton, second: Skeleton, known: Mapping[str, str]
     """Arithmetic on shapes and constants: where the same op makes it from tensors that are the same."""
     found: dict[str, str] = {}
     origins = {first.origin[name] for name in known if name in first.origin}
+    same = set(first.constant)
     for node in first.line.nodes:
-        is_known = all(n in found or n in first.constant or first.origin.get(n) in origins for n in node.reads)
-        for name in node.writes if is_known else ():
+        if not all(name in same or first.origin.get(name) in origins for name in node.reads):
+            continue
+        for name in filter(first.aside.__contains__, node.writes):
             own = second.line.producers.get(name)
-            if name in first.aside and _is_computed(name, first) and _is_computed(name, second):
-                found |= {name: name} if own and own.op in (node.op, "Cast") else {}
+            if own and own.op in (node.op, "Cast") and _is_computed(name, first) and _is_computed(name, second):
+                found[name] = name
+            if name in found or node.op in ("Cast", "Identity"):  # converters drop those that do nothing
+                same.add(name)
     return found
 
 

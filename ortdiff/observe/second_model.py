@@ -85,12 +85,18 @@ class SecondModel:
         """Where the nodes that make a matched tensor ran, and how coarsely they round."""
         nodes = self._line.leading_to([self.matches[name]], self._matched)
         nodes += [inner for node in nodes for inner in node.inner_nodes()]
-        places = {self._placement.get(node.index, "host") for node in nodes if node.index >= 0}
+        places = {self._place(node) for node in nodes if node.index >= 0}
         tensors = [tensor for node in nodes for tensor in (*node.reads, *node.writes)]
         is_half = not self.halves.isdisjoint(tensors) or any(map(_casts_to_half, nodes))
         levels = [levels for node in nodes if (levels := self._levels(node))]
         placement: Placement = "cpu" if "cpu" in places else "target" if "target" in places else "host"
         return placement, Coarseness(FLOAT16 if is_half else FLOAT32, min(levels, default=0), other_weights=True)
+
+    def _place(self, node: Node) -> Placement:
+        """No runtime is expected to do arithmetic on shapes on the GPU."""
+        skeleton, place = self.skeletons[1], self._placement.get(node.index, "host")
+        is_from_shapes = skeleton.aside.issuperset(node.writes) and skeleton.constant.isdisjoint(node.writes)
+        return "host" if is_from_shapes and place == "cpu" else place
 
     def _is_read_from(self, name: str, position: int) -> bool:
         readers = self._line.readers.get(name)

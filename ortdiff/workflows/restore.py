@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ortdiff.errors import OrtdiffError
-from ortdiff.findings import DEFECTS, Finding
+from ortdiff.findings import DEFECTS, Finding, Fix
 from ortdiff.gate.decide import apply_gate
 from ortdiff.gate.options import Options
 from ortdiff.lab.early import observed_lab
@@ -19,7 +19,6 @@ from ortdiff.lab.lab import Lab
 from ortdiff.lab.targets import OWN, RUNTIME, OpenTargets
 from ortdiff.model.load import load_model
 from ortdiff.model.quantised import is_quantised_op
-from ortdiff.observe.skeleton import Skeleton
 from ortdiff.repair.changes import Change
 from ortdiff.repair.restore import Point, Restorer
 from ortdiff.repair.restore_graft import Part
@@ -52,7 +51,7 @@ def restore_and_report(
         job = Job(model, inputs.sets, options, second, progress, targets)
         lab = observed_lab(job.subject, _target_that_ships(targets, options))
         causes = _causes(_charged(lab), options)
-        restorer = Restorer(lab, [name for finding in causes for name in finding.nodes], deadline)
+        restorer = Restorer(lab, _blamed(causes, lab), deadline)
         stopped = None
         for _ in range(_ROUNDS):
             try:
@@ -73,7 +72,7 @@ def restore_and_report(
                 break
             comparison = run_comparison(replace(job, second=written))
             later = _causes(comparison, options)
-            more = restorer.parts.holding([name for finding in later for name in finding.nodes])
+            more = restorer.parts.holding(_blamed(later, lab))
             if point.parts.issuperset(more):
                 break
             causes, restorer.needed = [*causes, *later], restorer.needed.union(more)
@@ -82,10 +81,10 @@ def restore_and_report(
     names = _Names(lab)
     before = Side(size_of(second) or 0, None, _outputs(restorer.point(())))
     after = Side(size_of(written) or 0, None, comparison.outputs)
-    per_part = (after.bytes - before.bytes - point.growth) / max(1, len(point.parts))  # nodes that come and go
+    rest = after.bytes - before.bytes - point.growth  # what a rewritten graph takes more, or less
     points = [
         PointReport(
-            after.bytes if each is point else round(before.bytes + each.growth + per_part * len(each.parts)),
+            before.bytes + each.growth + rest * bool(each.parts),
             names.of(each.parts),
             each.worst.passes and each.parts >= restorer.needed,
             max(_outputs(each), key=_badness, default=None),
@@ -126,27 +125,33 @@ def _charged(lab: Lab) -> Comparison:
 
 def _causes(comparison: Comparison, options: Options) -> list[Finding]:
     """Those that the outputs of a few inputs cannot clear, unless the user has excused them."""
-    strict = options if "hazard" in options.allow else replace(options, fail_on=(*options.fail_on, "hazard"))
+    changed = options if "hazard" in options.allow else replace(options, fail_on=(*options.fail_on, "hazard"))
+    decisions = (apply_gate(comparison, gate).decisions for gate in (options, changed))
     return [
         finding
-        for finding, decision in zip(comparison.findings, apply_gate(comparison, strict).decisions, strict=True)
-        if decision.fails
-        and (
-            finding.kind in DEFECTS
-            or finding.rule == "hazard/changed-constant"
-            or getattr(finding.evidence, "is_output", False)
-        )
+        for finding, given, strict in zip(comparison.findings, *decisions, strict=True)
+        if (strict.fails and finding.rule == "hazard/changed-constant")
+        or (given.fails and (finding.kind in (*DEFECTS, "hazard") or getattr(finding.evidence, "is_output", False)))
     ]
 
 
+def _blamed(findings: Sequence[Finding], lab: Lab) -> set[str]:
+    """What float16 cannot hold must not be cast to it for its readers either."""
+    wide = {name for finding in findings if finding.fix == Fix("float32") for name in finding.nodes}
+    lines = (run.reference.line for run in lab.runs)
+    readers = (r for line in lines for n in line.nodes if n.name in wide for r in line.readers.get(n.writes[0], ()))
+    return {*(name for finding in findings for name in finding.nodes), *(node.name for node in readers)}
+
+
 class _Names:
-    """Of the original's nodes that compute, in their order."""
+    """Of the original's nodes that give floats, in their order."""
 
     def __init__(self, lab: Lab) -> None:
-        self._cores = {node for run in lab.runs for node in Skeleton(run.reference.line).cores}
+        reports = (report for run in lab.runs for report in run.ledger.nodes.values())
+        self._giving_floats = {report.name for report in reports if "float" in report.outputs[0].dtype}
 
     def of(self, parts: Collection[Part]) -> list[str]:
-        nodes = {node for part in parts for node in part.nodes if node in self._cores or node is part.nodes[-1]}
+        nodes = {n for part in parts for n in part.nodes if n.name in self._giving_floats or n is part.nodes[-1]}
         return [node.name for node in sorted(nodes, key=lambda node: node.index)]
 
 

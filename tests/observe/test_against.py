@@ -132,6 +132,21 @@ def test_nodes_are_still_judged_after_the_shapes_have_parted():
     assert blamed(report) == ["end", "y"]
 
 
+def test_arithmetic_on_shapes_in_the_second_model_is_not_unchecked():
+    ones = [node("Shape", "x", "shape"), node("Unique", "shape", "sizes"), node("Cast", "sizes", "wide", to=1)]
+    nodes = [*ones, node("ReduceMax", "wide", "most"), node("Mul", "x most", "y")]
+    first = model([node("Mul", "x most", "y")], INPUTS, constants={"most": np.float32([32])})
+    assert not against(model(nodes, INPUTS), first, target="wgpu").findings
+
+
+def test_a_hazard_of_an_op_that_the_second_model_has_replaced_is_not_told():
+    inputs, nearest = {"x": normal(1, 72)}, {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    first = model([node("Resize", "x _ scales", "y", **nearest)], inputs, constants={"scales": np.float32([1, 300])})
+    second = model([node("Gather", "x at", "y", axis=1)], inputs, constants={"at": np.arange(21_600) // 300})
+    assert blamed(ortdiff.compare(first, inputs, "ort:cpu", against=first), "hazard") == ["y"]
+    assert not ortdiff.compare(first, inputs, "ort:cpu", against=second).findings
+
+
 def test_a_large_branch_is_compared_node_by_node():
     def branching(inner):
         inner.graph.output[0].type.tensor_type.elem_type = TensorProto.FLOAT

@@ -150,6 +150,15 @@ def test_an_overflow_is_restored_as_far_as_it_reaches():
     assert types_in("fixed.onnx") == {TensorProto.FLOAT16}
 
 
+def test_a_hazard_is_restored_if_the_gate_fails_on_it():
+    nodes = [node("MatMul", "x w", "hidden"), node("Mul", "hidden hidden", "square"), node("Sqrt", "square", "y")]
+    w = normal(64, 64, seed=1)
+    first = typed(model(nodes, X, constants={"w": w * np.float32(253 / np.abs(X["x"] @ w).max())}))
+    assert not restored(first, converters.float16(first), target="wgpu").repair.changes
+    report = restored(first, converters.float16(first), target="wgpu", fail_on="hazard")
+    assert (report.passed, report.repair.restoration.nodes) == (True, ["square", "y"])
+
+
 def test_a_clipped_constant_is_restored_though_no_output_shows_it():
     nodes = [node("MatMul", "x w", "product"), node("Clip", "product _ most", "y")]
     first = typed(model(nodes, X, constants={"w": normal(64, 64, seed=1), "most": np.float32(20_000)}))
