@@ -33,7 +33,7 @@ def measures_of(actual: Array, reference: Array, holds: Holds) -> tuple[Measures
         return Measures(), float(not np.array_equal(actual, reference))
     values, distance = {"cosine": 1.0, "top1": 1.0, "kl": 0.0, "spectral_db": 0.0}, 0.0
     if not identical(actual, reference):
-        width = reference.shape[-1] if reference.ndim and holds != "classes" else 1
+        width = 1 if holds == "classes" else np.atleast_1d(reference).shape[-1]
         got, wanted = actual.reshape(-1, width), reference.reshape(-1, width)
         step = max(1, _ROWS_AT_ONCE // width)
         sums = sum(_sums(got[at : at + step], wanted[at : at + step], holds) for at in range(0, len(got), step))

@@ -30,6 +30,7 @@ class Assessed:
 @dataclass(frozen=True)
 class _Judged:
     report: PartReport
+    distance: float
     rows: int
     is_required: bool
     spoiled: Spoiled | None
@@ -43,7 +44,7 @@ class Output:
     requirements: Sequence[Requirement] = ()
     ignored: Array | None = None  # padding, and what ONNX leaves open
     ties: Ties | None = None
-    followed: int = 0  # the ties on the way to it in which the reference took the target's choice
+    followed: int = 0  # the ties that show in it, where the reference took the target's choice
     parts: Sequence[Part] = (Part(),)
     cache_of: Sequence[str] | None = None  # if it is a cache, the outputs that are computed from it
     is_void: bool = False  # it is, or is decided by, values of which none is finite
@@ -74,7 +75,7 @@ class Output:
             report.measures, report.parts, report.within_tolerance = Measures(top1=report.measures.top1), [], False
             return Assessed(report, replace(spoiled, top_matches=_top_matches(told)), smallest_rtol, math.inf)
         report.ties = settled.ties if settled else self.followed
-        report.distance = max(each.report.distance or 0.0 for each in judged)
+        report.distance = max(each.distance for each in judged)
         report.within_tolerance = not told.spoiled
         if report.within_tolerance:  # so a top entry that has changed was as good as the reference's
             tops = (_top_matches(each) for each in judged if not each.is_required)
@@ -84,7 +85,7 @@ class Output:
 
     def _ignored(self, actual: Value, expected: Value) -> Array | None:
         """A NaN or an infinity counts wherever it is."""
-        if self.ignored is None or wrong_form(actual, expected) or as_one_tensor(actual).shape != self.ignored.shape:
+        if self.ignored is None or wrong_form(actual, expected) or wrong_form(expected, self.expected):
             return None
         got, wanted = as_one_tensor(actual), as_one_tensor(expected)
         return np.asarray(self.ignored & (np.isfinite(got) | (got == wanted) | (np.isnan(got) & np.isnan(wanted))))
@@ -93,10 +94,9 @@ class Output:
         self, part: Part, actual: Array, expected: Array, ignored: Array | None, whole: OutputReport, failure: Spoiled
     ) -> _Judged:
         wishes = [wish for wish in self.requirements if part.takes(wish, expected)]
-        has_classes = part.holds in (*DISTRIBUTIONS, "scores") and expected.ndim
-        got, wanted = (_laid_out(part, side, has_classes) for side in (actual, expected))
+        got, wanted = _laid_out(part, actual), _laid_out(part, expected)
         if ignored is not None:
-            got, wanted = _without(_laid_out(part, ignored, has_classes), got, wanted)
+            got, wanted = _without(_laid_out(part, ignored), got, wanted)
         measures, distance = measures_of(got, wanted, part.holds)
         report = PartReport(part.index(expected.ndim), part.holds, measures, distance)
         if part.spans:
@@ -107,13 +107,13 @@ class Output:
             is_within = whole.within_tolerance
         if wishes and wanted.size:
             values = {**vars(measures), "distance": distance}
-            missed = (w for w in wishes if values[w.measure] is None or not w.is_met(values[w.measure]))
+            missed = (w for w in wishes if not w.is_met(values[w.measure]))
             miss = next((Miss(w.measure, values[w.measure], w.at_least, w.bound) for w in missed), None)
             spoiled = replace(failure, miss=miss) if miss else None
         else:
             is_within = is_within and (not failure.atol or self._holds_as_output(part, got, wanted, failure.atol))
             spoiled = None if is_within else failure
-        return _Judged(report, math.prod(wanted.shape[:-1]), bool(wishes), spoiled)
+        return _Judged(report, distance, math.prod(wanted.shape[:-1]), bool(wishes), spoiled)
 
     def _holds_as_output(self, part: Part, actual: Array, expected: Array, atol: float) -> bool:
         may_count = self.tolerance.is_default and atol >= 1
@@ -122,8 +122,10 @@ class Output:
         return self.tolerance.holds_for_output(actual, expected)
 
 
-def _laid_out(part: Part, value: Array, has_classes: object) -> Array:
-    return np.moveaxis(part.of(value), part.classes, -1) if has_classes else part.of(value)
+def _laid_out(part: Part, value: Array) -> Array:
+    """With its classes last."""
+    has_classes = part.holds in (*DISTRIBUTIONS, "scores")
+    return np.moveaxis(np.atleast_1d(part.of(value)), part.classes, -1) if has_classes else part.of(value)
 
 
 def _without(ignored: Array, actual: Array, expected: Array) -> tuple[Array, Array]:
@@ -135,16 +137,15 @@ def _without(ignored: Array, actual: Array, expected: Array) -> tuple[Array, Arr
 
 
 def _strays(actual: Array, expected: Array) -> int:
-    if not is_float(actual) or not is_float(expected):
+    if not is_float(actual):
         return 0
-    return int(np.count_nonzero(~np.isfinite(actual) & ~np.isin(actual, expected[np.isinf(expected)])))
+    masks = expected[np.isinf(expected)] if is_float(expected) else ()
+    return int(np.count_nonzero(~np.isfinite(actual) & ~np.isin(actual, masks)))
 
 
 def _top_matches(judged: _Judged) -> tuple[int, int] | None:
-    top1 = judged.report.measures.top1
-    return (
-        (round(top1 * judged.rows), judged.rows) if top1 is not None and judged.report.holds in DISTRIBUTIONS else None
-    )
+    top1, is_distribution = judged.report.measures.top1, judged.report.holds in DISTRIBUTIONS
+    return (round(top1 * judged.rows), judged.rows) if is_distribution and top1 is not None else None
 
 
 def _worst(parts: Sequence[Measures]) -> Measures:

@@ -10,7 +10,6 @@ from ortdiff.judge.compare import as_one_tensor, is_close, wrong_form
 from ortdiff.judge.one_output import Assessed as Assessed
 from ortdiff.judge.one_output import Output as Output
 from ortdiff.judge.ties import Settled
-from ortdiff.judge.tolerance import DEFAULTS
 from ortdiff.judge.wgsl import is_float
 from ortdiff.judge.yardsticks import Measured, Yardstick, held_to, over_sets
 from ortdiff.model.graph import Value
@@ -89,8 +88,7 @@ class Standard:
         """No tie makes a NaN, so there the reference need not run again."""
         tied = {name: output.ties for name, output in self.outputs.items() if output.ties}
         failing = [name for name in failing if name in tied and not _has_nan(actual[name])]
-        tolerances = {name: DEFAULTS[self.outputs[name].tolerance.precision] for name in tied}
-        settled = tied[failing[0]].settle(actual, failing, tolerances) if failing else {}
+        settled = tied[failing[0]].settle(actual, failing) if failing else {}
         # A blend of evaluations comes nearer to anything, so it counts only where it leaves nothing to explain.
         return {
             name: each

@@ -4,7 +4,7 @@ The walk follows the target's choices. The model as shipped rounds otherwise and
 the outputs can be seen. So where those fail, the reference runs again with the other choices that are permitted.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TypeAlias
@@ -12,11 +12,14 @@ from typing import TypeAlias
 import numpy as np
 
 from ortdiff.judge.choices import ORDERING, Choice
+from ortdiff.judge.compare import as_one_tensor, wrong_form
 from ortdiff.judge.evaluation import Evaluation
 from ortdiff.judge.metrics import differences
 from ortdiff.judge.rows import Table, matched
+from ortdiff.judge.scale import scale_of
+from ortdiff.judge.tolerance import CLOSE_SHARE
 from ortdiff.judge.wgsl import is_float
-from ortdiff.model.graph import Array, Node, Value
+from ortdiff.model.graph import Array, Node, Value, tensor
 
 # From a node's inputs and the CPU's outputs, those to go on with.
 Choose: TypeAlias = Callable[[Choice, Sequence[Array], Sequence[Array]], Sequence[Array]]
@@ -37,28 +40,32 @@ class Ties:
     choices: Mapping[Node, Choice]
     followed: Mapping[Node, int]  # the decisions that the reference took over from the target
     upstream: Mapping[str, set[Node]]  # of the `choices`, those on the way to each output
+    tolerances: Mapping[str, float]  # relative, of each output
     rerun: Callable[[Choose], Evaluation | None]  # None if the model cannot run so
 
     def count(self, name: str) -> int:
-        return sum(self.followed.get(node, 0) for node in self.upstream[name])
+        """Of the ties that were followed, those that show in this output. Most inside a detector do not."""
+        if not (followed := sum(self.followed.get(node, 0) for node in self.upstream[name])):
+            return 0
+        both = [self.plain, self.walked]
+        if (table := self._table(name, both)) and (found := matched(table, self.walked.outputs, both, self.tolerances)):
+            return found[1]
+        return min(followed, self._differing(name, self.walked.outputs[name]))
 
     @cached_property
     def plain(self) -> Evaluation:
         """With the CPU's own choices."""
         return (self.rerun(lambda choice, inputs, outputs: outputs) if self.followed else None) or self.walked
 
-    def settle(
-        self, actual: Mapping[str, Value], failing: Sequence[str], tolerances: Mapping[str, float]
-    ) -> dict[str, Settled]:
+    def settle(self, actual: Mapping[str, Value], failing: Sequence[str]) -> dict[str, Settled]:
         """The permitted outputs that are nearest to these, where they are not the walk's."""
         settled: dict[str, Settled] = {}
         for name in (name for name in failing if name not in settled):
-            if (table := self._table(name, tolerances)) and (found := matched(table, actual, self._all, tolerances)):
+            table = self._table(name, self._all)
+            if table and (found := matched(table, actual, self._all, self.tolerances)):
                 settled |= {each: Settled(value, found[1]) for each, value in found[0].items()}
-            elif isinstance(value := actual[name], np.ndarray) and value.dtype.kind in "biuf":
-                ranked = [] if table else self._contraries
-                if nearest := self._nearest(name, value, ranked, tolerances[name]):
-                    settled[name] = nearest
+            elif nearest := self._nearest(name, actual[name], [] if table else self._contraries):
+                settled[name] = nearest
         return settled
 
     @property
@@ -103,10 +110,12 @@ class Ties:
                 if selector := evaluation.selector_of((name, axis)):
                     yield name, axis, selector
 
-    def _table(self, name: str, among: Collection[str]) -> Table | None:
-        """The outputs that share this one's rows. A way that cannot be followed is taken on trust, since the rows are
-        then matched as a whole; but a single row has no axis to follow, so every evaluation is tried."""
-        for evaluation in self._all if self.walked.scores else ():
+    def _table(self, name: str, evaluations: Sequence[Evaluation]) -> Table | None:
+        """The outputs that share this one's rows. Every evaluation is tried, since a single row has no axis to follow.
+
+        An output that cannot be traced joins by its length, which excuses nothing: rows are matched as a whole.
+        """
+        for evaluation in evaluations:
             shapes, selected = evaluation.axes.shapes, [*self._selected(evaluation)]
             for seed, seed_axis, selector in selected:
                 axes = {each: axis for each, axis, other in reversed(selected) if other is selector}
@@ -116,30 +125,37 @@ class Ties:
                     if shapes.get(each, ())[:1] == (shapes[seed][seed_axis],)
                     and self.upstream[each] >= self.upstream[seed]
                 }
-                axes = {each: axis for each, axis in axes.items() if each in among}
                 if name in axes:
                     return Table(selector, axes)
         return None
 
-    def _nearest(self, name: str, actual: Array, ranked: Sequence[Evaluation], tolerance: float) -> Settled | None:
+    def _nearest(self, name: str, actual: Value, ranked: Sequence[Evaluation]) -> Settled | None:
         """Element by element: between what the thresholds give either way, or what another winner gives."""
-
-        def fitting(evaluations: Sequence[Evaluation]) -> list[Array]:
-            values = (each.outputs[name] for each in evaluations)
-            return [value for value in values if isinstance(value, np.ndarray) and value.shape == actual.shape]
-
-        ends, others = fitting([self.plain, self.walked]), fitting([*self._leanings, *ranked])
-        if not others and (self.plain is self.walked or not ends):
+        if not isinstance(actual, np.ndarray) or actual.dtype.kind not in "biuf":
             return None
-        nearest, *candidates = *ends, *others
-        if leaning := fitting(self._leanings):
+
+        def fitting(*evaluations: Evaluation) -> list[Array]:
+            return [tensor(each.outputs[name]) for each in evaluations if not wrong_form(actual, each.outputs[name])]
+
+        ends, leaning = fitting(self.plain, self.walked), fitting(*self._leanings)
+        if not (candidates := [*ends, *leaning, *fitting(*ranked)]):
+            return None
+        nearest = candidates[0]
+        if leaning:
             low, high = np.minimum.reduce([*ends, *leaning]), np.maximum.reduce([*ends, *leaning])
             candidates.append(np.where(np.isfinite(low) & np.isfinite(high), np.clip(actual, low, high), nearest))
-        first = nearest
         for candidate in candidates:
             is_nearer = differences(actual, candidate) < np.nan_to_num(differences(actual, nearest), nan=np.inf)
-            nearest = np.where(is_nearer, candidate, nearest).astype(first.dtype)
-        moved = ~(differences(nearest, first) <= (tolerance * np.abs(first) if is_float(first) else 0))
-        most = max(each.flips for each in (self.walked, *self._leanings, *ranked))
-        ties = min(most, int(np.count_nonzero(moved))) if fitting([self.plain]) else 1  # which changed a length
-        return Settled(nearest, ties, is_blend=True)
+            nearest = np.where(is_nearer, candidate, nearest).astype(nearest.dtype)
+        flips = max(each.flips for each in (self.walked, *self._leanings, *ranked))
+        return Settled(nearest, min(flips, self._differing(name, nearest)), is_blend=True)
+
+    def _differing(self, name: str, value: Value) -> int:
+        """The elements that are not the CPU's. Another length counts as one."""
+        if wrong_form(value, self.plain.outputs[name]):
+            return 1
+        got, own = as_one_tensor(value), as_one_tensor(self.plain.outputs[name])
+        if not is_float(own):
+            return int(np.count_nonzero(got != own))
+        allowed = self.tolerances[name] * CLOSE_SHARE * (np.abs(own) + scale_of(own).typical)
+        return int(np.count_nonzero(~(differences(got, own) <= allowed)))

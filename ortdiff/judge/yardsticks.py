@@ -73,7 +73,7 @@ def held_to(measured: Sequence[Measured], name: str, assessed: Assessed) -> Asse
     """Bounds stand in for an output's tolerance and its shape, but not for other bounds, and they admit no NaN."""
     own = [each for each in measured if name in each.read]
     report = replace(assessed.report, user_measures=[UserMeasureReport(m.name, m.value, m.value) for m in own])
-    deciding = [each for each in own if name in each.replaced or (each.miss and not each.replaced)]
+    deciding = [each for each in own if name in each.replaced or each.miss]
     if not deciding or report.nonfinite or (assessed.spoiled and assessed.spoiled.miss):
         return replace(assessed, report=report)
     miss = next((each.miss for each in deciding if each.miss), None)

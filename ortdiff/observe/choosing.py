@@ -70,7 +70,7 @@ class Chooser:
             self._followed[node] = self._followed.get(node, 0) + changed
         return outputs
 
-    def ties(self, outputs: dict[str, Value]) -> Ties | None:
+    def ties(self, outputs: dict[str, Value], tolerances: Mapping[str, float]) -> Ties | None:
         """Once every node has been judged."""
         self.walked.outputs, self.walked.flips = outputs, sum(self._followed.values())
         if not self._choices:
@@ -78,7 +78,7 @@ class Chooser:
         upstream = {name: self._choices.keys() & all_behind(name, self._model) for name in outputs}
         choices = {node: self._choices[node] for nodes in upstream.values() for node in nodes}
         rerun = _Rerun(self._model, self._feeds, self.drawn, choices, self.walked.axes)
-        return Ties(self.walked, choices, self._followed, upstream, rerun)
+        return Ties(self.walked, choices, self._followed, upstream, tolerances, rerun)
 
     def _unflattened(self, name: str, shape: Shape) -> Shape:
         """With the axis of the classes that a bias may lie along, also where they are ranked as one list."""

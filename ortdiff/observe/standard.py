@@ -10,6 +10,7 @@ from ortdiff.judge.outputs import Output, Standard
 from ortdiff.judge.padding import Padding
 from ortdiff.judge.parts import caches_among, last_nodes, parts_of
 from ortdiff.judge.requirements import standard_of
+from ortdiff.judge.tolerance import DEFAULTS
 from ortdiff.judge.wgsl import is_float
 from ortdiff.model.graph import Array, Node, Value
 from ortdiff.observe.choosing import Chooser, all_behind
@@ -40,8 +41,10 @@ class StandardMaker:
     def standard(self, expected: Mapping[str, Value]) -> Standard:
         model, requests = self._model, self._ledger.requests
         values = {name: expected[name] for name in model.graph.outputs}
-        ties, caches = self._chooser.ties(values), caches_among(values, self._axes)
+        ties = self._chooser.ties(values, {name: DEFAULTS[self._lineage.precision(name)] for name in values})
+        caches = caches_among(values, self._axes)
         behind = {name: all_behind(name, model) for name in values if caches and name not in caches}
+        readers = {name: [other for other in behind if node in behind[other]] for name, node in caches.items()}
         outputs = {}
         for name, value in values.items():
             masks = [mask for mask in (self._free.get(name), self._padding.of(name, value)) if mask is not None]
@@ -53,9 +56,7 @@ class StandardMaker:
                 ties=ties if ties and ties.upstream[name] else None,
                 followed=ties.count(name) if ties else 0,
                 parts=parts_of(name, value, self._axes),
-                cache_of=[other for other, nodes in behind.items() if caches[name] in nodes]
-                if name in caches
-                else None,
+                cache_of=readers.get(name),
                 is_void=_is_void(value) or not self._void.isdisjoint(self._last[name]),
             )
         return standard_of(outputs, requests.requirements, requests.measures)

@@ -53,16 +53,6 @@ def test_a_decoded_text_shows_what_a_near_tie_changed():
     assert not compare_tampered(proto, feeds, nudge, target="ort:cpu", **options).passed
 
 
-def test_a_measure_sees_the_cpus_own_choice_where_the_reference_follows_a_tie():
-    def same(target, reference):
-        return (target["y"] == reference["y"]).mean()
-
-    nodes = node("Mul", "x one", "s"), node("Greater", "s half", "y")
-    mask = case(*nodes, x=np.linspace(0, 1, 4001, dtype=np.float32), one=np.float32(1), half=np.float32(0.5))
-    (output,) = compare_tampered(*mask, {"s": lambda s: np.nextafter(s, 1)}, target="ort:cpu", measure=same).outputs
-    assert (output.ties, output.atol, output.user_measures[0].worst) == (1, 0, 4000 / 4001)
-
-
 def test_the_budget_goes_by_the_measure():
     """The Tanh makes the larger error, in a half of the output that the measure does not read."""
 

@@ -273,6 +273,7 @@ def test_what_is_ignored_counts_for_nothing_unless_it_is_not_finite(where):
     assert not standard.is_close({"y": X}, {"y": X[:5]})
     assert np.array_equal(standard.counted("y", loud, X * 2), np.where(ignored, X * 2, X))
     assert standard.counted("y", loud, X[:5]) is loud
+    assert standard.counted("y", loud[:5], X[:5]).max() == 99
 
 
 def test_integers_that_onnx_leaves_open_are_ignored():
@@ -415,3 +416,43 @@ def test_experiments_go_by_the_required_measure_and_where_that_is_flat_by_the_di
         5e-4
     )
     assert Standard({}).assess({}).error([]) == 0
+
+
+def test_each_bound_goes_with_its_own_measure():
+    standard = held(Output("y", X), measure=[gain, snr], require=["gain<=2", "snr>=50"])
+    assert passes(standard, {"y": X * 1.1})
+    assert assessed(standard, {"y": X * 1.5}).outputs["y"].spoiled.miss.measure == "snr"
+
+
+def test_what_is_no_tensor_of_numbers_must_be_the_same():
+    words = np.array(["a", "b"], object)
+    standard = held(Output("words", words), Output("sequence", [X, X]), Output("nothing", None))
+    right = {"words": words, "sequence": [X, X], "nothing": None}
+    assert passes(standard, right)
+    for wrong in ({"words": words[::-1]}, {"words": words[:1]}, {"words": X}, {"sequence": [X, -X]}, {"nothing": X}):
+        assert assessed(standard, right | wrong).failing == list(wrong)
+
+
+def test_log_probabilities_that_are_all_too_high_are_no_distribution():
+    assert measured(np.log([1, 1]), np.log([0.5, 0.5]), "log-probabilities")[0].kl == pytest.approx(1 - math.log(2))
+
+
+def test_a_known_part_is_not_taken_for_another_kind():
+    parts = [Part("probabilities", spans={-1: (0, 4)}), Part(spans={-1: (4, 10)}, source="sigmoid")]
+    taken = held(Output("y", X, parts=parts), require="y:kl<=1").outputs["y"].parts
+    assert [part.holds for part in taken] == ["probabilities", "scores"]
+
+
+def test_whole_numbers_may_be_a_rounding_off_and_ignored_ones_add_no_row():
+    assert passes(held(Output("y", np.float32([70, 3]), parts=[Part("whole-numbers")])), {"y": np.float32([70.01, 3])})
+    labels = Output("y", np.int64([1, 2, 3]), ignored=np.arange(3) > 1, parts=[Part("classes")])
+    assert report(held(labels), {"y": np.int64([1, 0, 3])}).measures.top1 == 0.5
+    table = Output("y", np.int64([[1, 2]]), ignored=np.array([[False, True]]))
+    assert passes(held(table), {"y": np.int64([[1, 5]])})
+
+
+def test_only_classes_are_moved_to_the_last_axis():
+    """The offset of a row, which widens no tolerance, lies along it."""
+    rows = normal(16, 128) / 10 - np.float32([[100], [-100]] * 8)
+    off = {"y": changed(rows, 1, rows[1] + np.sign(normal(128)) * 1.5)}
+    assert not passes(held(Output("y", rows, HALF, parts=[Part(classes=-2)])), off)

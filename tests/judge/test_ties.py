@@ -1,5 +1,7 @@
 """A choice that rounding decides is no error, and any other is."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -111,6 +113,7 @@ def test_a_tie_hides_no_wrong_value_in_any_row(ranked):
         wrong = swapped | {"rows": changed(swapped["rows"], (row, 2), swapped["rows"][row, 2] + 0.5)}
         assert assessed(ranked, wrong).failing == ["rows"]
         assert report(ranked, wrong).atol == 0.5
+        assert not ranked.is_close(wrong)
     assert not passes(ranked, swapped | {"rows": changed(swapped["rows"], (4, 0), np.nan)})
 
 
@@ -232,7 +235,7 @@ def test_the_reference_goes_on_from_the_choice_that_the_target_made_node_by_node
     held = standard(proto, feeds, {"s": lambda s: nudged(s, 3, 6, by=1.5 * HAIR)})
     followed = plain(proto, feeds, x=nudged(SCORES, 3, 6))
     assert held.outputs["y"].expected == pytest.approx(followed["y"])
-    assert (report(held, followed).ties, report(held, plain(proto, feeds)).ties) == (3, 0)
+    assert (report(held, followed).ties, report(held, plain(proto, feeds)).ties) == (1, 0)
     assert passes(held, plain(proto, feeds))
     assert not passes(held, {"y": followed["y"] + 0.01})
 
@@ -407,3 +410,44 @@ def test_whatever_rounding_selects_passes_and_no_other_selection_does(seed, kind
     is_sorted = kind == "above" or (np.diff(kept) <= 0).all()
     cut = kept.min() if kind == "top" else np.median(levels)
     assert passes(held, rows(order, scores)) == (is_sorted and (kept >= cut).all() and (left <= cut).all())
+
+
+def test_a_tie_that_does_not_show_in_an_output_is_not_counted():
+    nodes = node("Mul", "x one", "s"), node("TopK", "s k", "v i"), node("ReduceMax", "i", "last")
+    proto, feeds = case(*nodes, x=SCORES, one=np.float32(1), k=np.int64([4]), outputs="i last")
+    held = standard(proto, feeds, {"s": lambda s: nudged(s, 3, by=1.5 * HAIR)})
+    assert [output.followed for output in held.outputs.values()] == [2, 0]
+
+
+def test_the_reference_does_not_run_again_for_a_nan_or_for_outputs_that_pass():
+    held = standard(*top())
+    object.__setattr__(held.outputs["rows"].ties, "rerun", lambda choose: pytest.fail("it ran again"))
+    right = rows([1, 2, 3, 4, 5])
+    assert passes(held, right)
+    assert not passes(held, right | {"rows": changed(right["rows"], 0, np.nan)})
+
+
+def test_a_measure_sees_the_cpus_own_choice():
+    def same(target, reference):
+        return (target["kept"] == reference["kept"]).mean()
+
+    proto, feeds = detector(
+        node("Abs", "s", "a"), node("Tanh", "a", "t"), node("TopK", "t k", "v kept"), k=np.int64([5]), outputs="kept"
+    )
+    held = standard(proto, feeds, {"t": lambda t: nudged(t, 3, by=1.5 * HAIR)}, measure=same)
+    told = report(held, {"kept": np.int64([1, 3, 2, 4, 5])})
+    assert (told.ties, told.atol, told.user_measures[0].worst) == (2, 0, 0.6)
+
+
+def test_what_is_ignored_is_not_once_a_tie_has_changed_the_rows():
+    held = standard(*above(outputs="confidence"))
+    output = replace(held.outputs["confidence"], ignored=np.arange(5) == 4)
+    assert passes(replace(held, outputs={"confidence": output}), {"confidence": SCORES[1:5]})
+
+
+def test_a_blend_of_ties_helps_no_output_to_meet_a_requirement():
+    x = np.float32([0.5 + HAIR] * 8 + [0.9])
+    proto, feeds = masked(x, node("Where", "m s zero", "y"), zero=np.float32(0))
+    held = standard(proto, feeds, require="distance<=0.1")
+    assert passes(held, {"y": np.float32([0] * 8 + [0.9])})
+    assert not passes(held, {"y": np.float32([0] * 8 + [0.89])})
