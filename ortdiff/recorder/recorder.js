@@ -210,7 +210,13 @@
     watchGpu();
     watchFiles();
     neighbours();
-    wrap(backend, "init", (init, values) => working(() => init(...values)).finally(() => binding?.("started")));
+    wrap(backend, "init", (init, values) => working(async () => {
+      const [, failure] = await outcome(() => init(...values));
+      binding?.("started");
+      if (!failure) return;
+      await quietly("A start", () => send({ kind: "problem", text: `The backend ${values[0]} did not start: ${describe(failure.error)}` }));
+      throw failure.error;
+    }));
     wrap(backend, "createInferenceSessionHandler", (create, [model, options]) => working(() => open(create, model, options ?? {}, env)));
   }
 

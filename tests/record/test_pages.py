@@ -173,6 +173,13 @@ def test_a_page_without_the_runtime(site, monkeypatch):
     assert not Path("rec").exists()
 
 
+def test_a_runtime_that_does_not_start_says_why(site):
+    body = 'ort.env.wasm.wasmPaths = "/missing/"; await ort.InferenceSession.create("picture.onnx").finally(close);'
+    write_page(site, "web@1.20.1", body)
+    with pytest.raises(OrtdiffError, match=r"(?s)nothing was recorded.*did not start: .*missing"):
+        ortdiff.record(site, "rec", headless=True)
+
+
 def test_a_page_that_runs_for_ever_is_closed(site, monkeypatch):
     monkeypatch.setattr(page, "REPEATING_SECONDS", 2.0)
     body = """const session = await ort.InferenceSession.create("picture.onnx");
