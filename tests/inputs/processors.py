@@ -77,6 +77,14 @@ def samples(option):
     return [(256 * noise(*shape, 3)).astype(np.uint8) for shape in SHAPES]
 
 
+def resize(image, size, resample, reducing_gap=None):
+    """In place of Pillow's, on both sides: its last bit differs between releases. The filter leaves a mark."""
+    from PIL import Image
+
+    rows, columns = (np.arange(new) * old // new for new, old in zip(size[::-1], image.size[::-1], strict=True))
+    return Image.fromarray(np.asarray(image)[rows][:, columns] + np.uint8(int(resample)))
+
+
 def digest(values):
     """Its shape, its mean, and a sum to which each element's place matters."""
     weights = noise(*values.shape) - 0.5
@@ -87,6 +95,7 @@ def _by_transformers(option, files):
     from PIL import Image
     from transformers import AutoFeatureExtractor, AutoImageProcessor
 
+    Image.Image.resize = resize
     with tempfile.TemporaryDirectory() as folder:
         for stem, content in files.items():
             Path(folder, f"{stem}.json").write_text(json.dumps(content))

@@ -18,7 +18,8 @@ SPECTROGRAM = {"input_features": (T.FLOAT, ["batch", "mels", "frames"])}
 
 
 @pytest.mark.parametrize("name", processors.CASES)
-def test_the_result_is_that_of_transformers(name, tmp_path):
+def test_the_result_is_that_of_transformers(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(Image.Image, "resize", processors.resize)
     option, files = processors.CASES[name]
     declared = PIXELS if option == "image" else SPECTROGRAM if "Whisper" in name else WAVEFORM
     model, path = saved(tmp_path, declared, **files), tmp_path / ("a.bmp" if option == "image" else "a.wav")

@@ -92,7 +92,9 @@ def test_a_near_tie_on_which_rounding_after_each_node_sides_with_the_target():
         eight=HALF(8),
         log16=HALF(np.log(16)),
     )
-    report = ortdiff.compare(*buckets, "wgpu")
+    logarithms = HALF(np.log(np.float32([10, 16, 32, 64]) / 8))  # correctly rounded, which not every GPU's are
+    quotients = HALF(np.float32(logarithms) / np.float32(HALF(np.log(16))))
+    report = compare_tampered(*buckets, {"l": lambda tensor: logarithms, "q": lambda tensor: quotients})
     assert report.passed
     assert "reference/float16-tie" in rules(report)
     assert not compare_tampered(*buckets, {"y": lambda tensor: tensor + 1}).passed

@@ -99,15 +99,15 @@ def test_an_exact_stft_is_not_said_to_have_inexact_sines(shape):
         (np.int64([37017, 40145, 2049]), [node("Cast", "half", "y", to=TensorProto.INT64)]),
         (np.int64([50255, 50257, 7]), [node("Equal", "half end", "y")]),
         (
-            np.int64([50255, 37099, 7]),
-            [node("Div", "half hundred", "q"), node("Floor", "q", "f"), node("Cast", "f", "y", to=7)],
+            np.int64([50255, 37119, 7]),
+            [node("Div", "half width", "q"), node("Floor", "q", "f"), node("Cast", "f", "y", to=7)],
         ),
         (np.float32([1500.7, 1200.8, 1.5]), [node("Cast", "half", "y", to=TensorProto.INT64)]),
     ],
 )
 def test_where_float16_loses_whole_numbers_the_cpu_is_not_the_side_that_is_off(values, tail):
     nodes = [node("Cast", "x", "half", to=TensorProto.FLOAT16), *tail]
-    constants = {"end": np.float16(50240), "hundred": np.float16(100)}
+    constants = {"end": np.float16(50240), "width": np.float16(64)}
     report = ortdiff.compare(model(nodes, {"x": values}, constants=constants), {"x": values}, "wgpu")
     assert not report.passed or values.dtype.kind == "f"  # a fraction that rounds up is a tie
     assert "reference" not in kinds(report)

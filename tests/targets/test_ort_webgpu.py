@@ -17,6 +17,7 @@ from ortdiff.targets.survey import BACKEND, Adapter, Survey, in_dawn
 from ortdiff.targets.web.browser import swiftshader_manifest
 from ortdiff.webgpu import adapters
 from ortdiff.webgpu.adapters import choose_adapter
+from tests.adapters import unavailable
 from tests.models import node, normal
 from tests.runtimes import assert_works, defects, descendants, endless_loop, large_mean, require, run, start, survivors
 
@@ -29,9 +30,15 @@ def started():
     return lambda: survivors(set(descendants()) - others, seconds=0)
 
 
+def require_swiftshader():
+    return swiftshader_manifest() or unavailable(
+        "no Chromium is installed in its usual folder, so there is no SwiftShader"
+    )
+
+
 def on_swiftshader(**settings):
     """For tests that rely on one driver's limits and habits."""
-    require("web")
+    require_swiftshader()
     return start("ort-webgpu", adapter="swiftshader", **settings)
 
 
@@ -89,7 +96,7 @@ def test_it_takes_wgpus_adapter_where_it_can():
 
 
 def test_an_adapter_that_it_rejects_gives_way_to_swiftshader_and_is_asked_only_once(started, monkeypatch):
-    require("web")
+    require_swiftshader()
     monkeypatch.setenv("LP_NUM_THREADS", "1")  # nothing is known yet of this environment
     gone = Adapter("Voodoo", True, False, 0, dict.fromkeys(("VK_ICD_FILENAMES", "VK_DRIVER_FILES"), "/no/such.json"))
     found = [gone, *Survey().candidates("swiftshader", swiftshader_manifest())]

@@ -31,7 +31,9 @@ def test_a_float16_sum_stalls_in_both_kernel_sets(firefox):
     targets = [require(RECENT_WEB), RECENT_WEB.replace("web", "web-jsep")]
     for report in ortdiff.compare(made, feeds, targets, config=False, workaround=False).runs:
         assert causes(report) == [["sum"]]
-        assert report.outputs[0].atol == pytest.approx(204.75 - 128, abs=0.1)
+        # In one sequence the sum stalls at 128. On a GPU the kernel adds in another order, and loses less.
+        least = 10 if hosts.may_have_gpu() else 204.75 - 128 - 0.1
+        assert least < report.outputs[0].atol < 204.75 - 128 + 0.1
 
 
 def test_transformers_js_3_dequantises_uint8_wrongly_and_4_does_not():
