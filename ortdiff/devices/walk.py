@@ -113,6 +113,7 @@ class _Walk:
             replayed = self._carry(node, restaged) or replayed
         observation, ruling, _ = sides.judge([node], node.writes, replayed, placement)
         ruling = Ruling([charge for charge in ruling.charges if charge.finding.kind in ("hazard", "boundary")])
+        sides.follow_tie(replace(observation, seen=()), ruling)  # its rounding is not seen, so it is taken to be close
         if any(charge.finding.kind == "boundary" for charge in ruling.charges):
             is_whole = self._carried.get(node.writes[0], False)
             flipped = Restaged(sides.actual, replayed, is_whole, is_whole)
