@@ -10,6 +10,7 @@ from ortdiff.report import generation, reasons, summary
 from ortdiff.report.data import FindingReport, Report
 from ortdiff.report.headline import headline_of, repair_lines
 from ortdiff.report.matrix import TITLES, Matrix, Row
+from ortdiff.report.verdict import NO_RUNTIME
 from ortdiff.results import OutputReport, TensorReport
 from ortdiff.text import counted, plain, shape_text
 
@@ -36,7 +37,7 @@ def render(report: Report | Matrix) -> str:
     if repaired := repair_lines(report):
         blocks.append(_block(repaired, 2 * MAX_LINES))
 
-    findings = summary.ordered_findings(report)
+    findings = [finding for finding in summary.ordered_findings(report) if finding.rule != NO_RUNTIME]  # said above
     blocks += [_finding(finding, report) for finding in findings[:MAX_FINDINGS]]
     if len(findings) > MAX_FINDINGS:
         blocks.append(f"The JSON and HTML reports have {counted(len(findings) - MAX_FINDINGS, 'more finding')}.")
