@@ -60,9 +60,8 @@ def rounding_of(actual: Array | None, expected: Array, tolerance: Tolerance, mos
     scatter = np.abs(_without_bias(given.reshape(-1)[order] - values, values, groups, lines))
     measured = MARGIN * np.maximum.reduceat(scatter, np.searchsorted(groups, range(count)))[groups]
     # Every element may lean the same way by a rounded constant; in float32 also by the error of a long formula.
-    lean = (
-        precision.eps * (FLOAT32.base_ulps if precision is FLOAT32 else 1) * (np.abs(values) + scale_of(exact).typical)
-    )
+    ulps = FLOAT32.base_ulps if precision is FLOAT32 else 1
+    lean = ulps * precision.eps * (np.abs(values) + scale_of(exact).typical)
     if tolerance.is_default:
         limit = tolerance.radius(exact).reshape(-1)[order]
     else:
@@ -163,9 +162,8 @@ class Choice:
         for at, shift in shifts.items():
             operand = inputs[at] + shift
             if node.op in ops.ROUNDING | ops.CASTING:  # a level past the last, such as 256, would wrap around
-                operand = np.clip(
-                    operand, np.floor(np.fmin.reduce(inputs[at], None)), np.ceil(np.fmax.reduce(inputs[at], None))
-                )
+                low, high = np.fmin.reduce(inputs[at], None), np.fmax.reduce(inputs[at], None)
+                operand = np.clip(operand, np.floor(low), np.ceil(high))
             moved[at] = np.asarray(operand, inputs[at].dtype)
         outputs = self.evaluate(node, moved)
         if node.op == "TopK":

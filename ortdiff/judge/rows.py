@@ -4,6 +4,7 @@ Every row must be one that the reference gives under some permitted choice. It m
 scores tie with its own, and may be missing only if such a choice drops it, or if it loses a tie at the cut.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,8 @@ from ortdiff.judge.evaluation import MAX_ROWS, Evaluation
 from ortdiff.judge.observation import operands
 from ortdiff.judge.wgsl import is_float
 from ortdiff.model.graph import Array, Node, Value
+
+_FEATURES = 1024
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Table:
     def rows(self, outputs: Mapping[str, Value], batches: int) -> list[Array] | None:
         """Each as batch × row × the rest. None if they disagree on the number of rows."""
         tensors = list(zip(operands(list(self.axes), outputs), self.axes.values(), strict=True))
-        if any(value.ndim <= axis or np.prod(value.shape[:axis]) % batches for value, axis in tensors):
+        if any(value.ndim <= axis or math.prod(value.shape[:axis]) % batches for value, axis in tensors):
             return None
         if len({value.shape[axis] for value, axis in tensors}) > 1:
             return None
@@ -69,13 +72,13 @@ class _Pool:
     """Every row that some evaluation gives, once. `columns` has one array of rows for each output."""
 
     def __init__(self, sides: Sequence[tuple[Sequence[Array], Array]], tolerances: Sequence[float]) -> None:
-        every = [np.concatenate(each) for each in zip(*(rows for rows, _ in sides), strict=True)]
+        every = [np.concatenate([*map(_sampled, each)]) for each in zip(*(rows for rows, _ in sides), strict=True)]
         # One unit of each column: its tolerance, or half a step of a whole number.
         self._units = [
-            tolerance * np.abs(_finite(each)).mean(0) + 1e-30 if is_float(each) else 0.5
-            for each, tolerance in zip(every, tolerances, strict=True)
+            tolerance * np.abs(each).sum(0) / (len(each) or 1) + 1e-30 if is_float(first) else 0.5
+            for each, first, tolerance in zip(every, sides[0][0], tolerances, strict=True)
         ]
-        self.columns, self._bounds = [each[:0] for each in every], np.zeros((0, 2))
+        self.columns, self._bounds = [each[:0] for each in sides[0][0]], np.zeros((0, 2))
         self._times = np.zeros(0, int)  # that each row was given
         self._evaluations = len(sides)
         for rows, bounds in sides:
@@ -105,7 +108,7 @@ class _Pool:
         self._times = np.concatenate([self._times, np.ones(np.count_nonzero(~is_known), int)])
 
     def _features(self, rows: Sequence[Array]) -> Array:
-        return np.concatenate([_finite(each) / unit for each, unit in zip(rows, self._units, strict=True)], 1)
+        return np.concatenate([_sampled(each) / unit for each, unit in zip(rows, self._units, strict=True)], 1)
 
 
 def _pairs(rows: Array, others: Array) -> Array:
@@ -120,19 +123,17 @@ def _pairs(rows: Array, others: Array) -> Array:
     return found
 
 
-def _finite(values: Array) -> Array:
-    return np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
+def _sampled(rows: Array) -> Array:
+    """Enough of each to know it by, also where it holds a whole mask."""
+    return np.nan_to_num(rows[:, :: rows.shape[1] // _FEATURES + 1].astype(np.float64), posinf=0, neginf=0)
 
 
 def _by_row(value: Array, axis: int, batches: int) -> Array:
-    before, length, after = (
-        int(np.prod(value.shape[:axis])) // batches,
-        value.shape[axis],
-        int(np.prod(value.shape[axis + 1 :])),
-    )
+    before, after = math.prod(value.shape[:axis]) // batches, math.prod(value.shape[axis + 1 :])
+    length = value.shape[axis]
     return value.reshape(batches, before, length, after).swapaxes(1, 2).reshape(batches, length, before * after)
 
 
 def _as_tensor(rows: Array, shape: tuple[int, ...], axis: int) -> Array:
-    before, after = int(np.prod(shape[:axis])) // len(rows), int(np.prod(shape[axis + 1 :]))
+    before, after = math.prod(shape[:axis]) // len(rows), math.prod(shape[axis + 1 :])
     return rows.reshape(*rows.shape[:2], before, after).swapaxes(1, 2).reshape(shape)

@@ -4,7 +4,7 @@ The walk follows the target's choices. The model as shipped rounds otherwise and
 the outputs can be seen. So where those fail, the reference runs again with the other choices that are permitted.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TypeAlias
@@ -43,10 +43,13 @@ class Ties:
     tolerances: Mapping[str, float]  # relative, of each output
     rerun: Callable[[Choose], Evaluation | None]  # None if the model cannot run so
 
-    def count(self, name: str) -> int:
+    def count(self, name: str, last_nodes: Collection[Node]) -> int:
         """Of the ties that were followed, those that show in this output. Most inside a detector do not."""
-        if not (followed := sum(self.followed.get(node, 0) for node in self.upstream[name])):
-            return 0
+        nodes = self.upstream[name] & self.followed.keys()
+        followed = sum(self.followed[node] for node in nodes)
+        shapes = self.walked.axes.shapes
+        if all(node in last_nodes and shapes[node.outputs[-1]] == shapes[name] for node in nodes):  # it saves a run
+            return followed
         both = [self.plain, self.walked]
         if (table := self._table(name, both)) and (found := matched(table, self.walked.outputs, both, self.tolerances)):
             return found[1]

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from copy import copy
 from functools import cached_property
 
+import numpy as np
 import onnx
 
 from ortdiff.errors import CannotRun
@@ -14,13 +15,12 @@ from ortdiff.judge.axes import Axes, Shape
 from ortdiff.judge.boundaries import outgrows_float16
 from ortdiff.judge.choices import NMS, ORDERING, Choice, changed_decisions, deciding_positions, rounding_of
 from ortdiff.judge.evaluation import Evaluation
-from ortdiff.judge.noise import is_rounded
 from ortdiff.judge.observation import Cpu, Observation, Ruling, Values, operands
 from ortdiff.judge.parts import last_nodes
 from ortdiff.judge.ties import Choose, Ties
 from ortdiff.judge.tolerance import DEFAULTS, Tolerance
 from ortdiff.judge.trail import Trail
-from ortdiff.judge.wgsl import FLOAT16, is_float
+from ortdiff.judge.wgsl import FLOAT16, FLOAT32, is_float
 from ortdiff.model.graph import Array, Model, Node, Value, free_names, tensor
 from ortdiff.model.slicing import ancestors
 from ortdiff.observe.cpu import ModelCpu
@@ -88,7 +88,9 @@ class Chooser:
         return max(shapes, key=lambda each: (math.prod(each) == math.prod(shape), sum(n > 1 for n in each)))
 
     def _is_rounded(self, name: str, expected: Array, given: Array) -> bool:
-        return name not in self._model.constants and expected.shape == given.shape and is_rounded(expected)
+        """Whole numbers are not, nor are levels that were scaled down and up again: they belong where they are."""
+        is_computed = name not in self._model.constants and is_float(expected) and expected.shape == given.shape
+        return is_computed and not np.allclose(expected, np.round(expected), FLOAT32.arithmetic_ulps * FLOAT32.eps, 0)
 
     def _may_tie(self, seen: Observation, ruling: Ruling, tolerance: Tolerance) -> bool:
         node = seen.nodes[-1]

@@ -54,7 +54,7 @@ class StandardMaker:
                 self._ledger.tolerance(model.producers.get(name), name, self._lineage.precision(name)),
                 ignored=np.logical_or.reduce(masks) if masks else None,
                 ties=ties if ties and ties.upstream[name] else None,
-                followed=ties.count(name) if ties else 0,
+                followed=ties.count(name, self._last[name]) if ties else 0,
                 parts=parts_of(name, value, self._axes),
                 cache_of=readers.get(name),
                 is_void=_is_void(value) or not self._void.isdisjoint(self._last[name]),

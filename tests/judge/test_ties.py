@@ -310,6 +310,15 @@ def test_whole_numbers_and_values_that_belong_on_a_boundary_do_not_tie():
         assert not passes(standard(proto, feeds), {"y": changed(right, 0, right[0] - 1)})
 
 
+def test_levels_that_were_scaled_down_and_up_again_do_not_tie():
+    proto, feeds = case(
+        node("Mul", "x k", "s"), node("Floor", "s", "y"), x=np.float32(np.arange(99) / 98), k=np.float32(98)
+    )
+    right = plain(proto, feeds)["y"]
+    assert (right != np.arange(99)).any()
+    assert not passes(standard(proto, feeds), {"y": np.float32(np.arange(99) - 1).clip(0)})
+
+
 def image(dtype, to=TensorProto.UINT8, gain=255, size=2000):
     x = np.random.default_rng(0).uniform(-0.1, 1.1, size).astype(dtype)
     nodes = (
