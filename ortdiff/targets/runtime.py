@@ -258,9 +258,7 @@ class RuntimeTarget(Target):
         message, adapter = tidy(with_own_names(error, piece.nodes)) or error, self.adapter
         if _NEEDS_F16.search(message) and adapter and not adapter.has_f16 and uses_float16(piece, feeds):
             reason = f"the model computes in float16, which {adapter.name} cannot"
-            raise NoAdapter(
-                reason, f"use a GPU with shader-f16, or --target wgpu, which emulates it. {self._way_to_f16()}"
-            )
+            raise NoAdapter(reason, f"use a GPU with shader-f16. {self._way_to_f16()}", "--target wgpu emulates it")
         return message
 
     def _way_to_f16(self) -> str:
