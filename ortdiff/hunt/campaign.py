@@ -43,7 +43,7 @@ class Campaign:
         self._remarks_on, self._tell = remarks_on, tell
         self._lock = threading.RLock()
         self._cards = enumerate(self._deal())
-        self._suspects: list[tuple[Failure, list[Drawn]]] = []  # each with the graphs of its op that ran before it
+        self._suspects: list[tuple[Failure, list[Sketch]]] = []  # each with the graphs of its op that ran before it
         self._open: set[tuple[str, str]] = set()  # the kinds of failure of which one is being repeated or shrunk
         self._unshrunk: list[Defect] = []
         self._seconds_exploring = 0.0  # of all threads
@@ -70,7 +70,7 @@ class Campaign:
 
     def work(self, target: Target) -> None:
         """Until time is up, and then until no failure is left that may be a new defect."""
-        earlier: list[Drawn] = []
+        earlier: list[Sketch] = []
         try:
             while not self._clock.is_interrupted:
                 self._tell(self)
@@ -110,7 +110,7 @@ class Campaign:
                 return None if is_doomed and chance.random() > _PAST_A_KNOWN_ERROR else drawn  # it costs a restart
         return None
 
-    def _explore(self, drawn: Drawn, earlier: list[Drawn], target: Target) -> None:
+    def _explore(self, drawn: Drawn, earlier: list[Sketch], target: Target) -> None:
         if len(earlier) == _REMEMBERED:
             earlier.clear()
             target.reset()
@@ -119,10 +119,10 @@ class Campaign:
             self.tried += 1
             self.fates[examined.fate][op] += 1
             if examined.failure:
-                self._suspects.append((examined.failure, [each for each in earlier if each.sketch.op == op]))
-        earlier.append(drawn)
+                self._suspects.append((examined.failure, [each for each in earlier if each.op == op]))
+        earlier.append(drawn.sketch)
 
-    def _next_suspect(self) -> tuple[Failure, list[Drawn]] | None:
+    def _next_suspect(self) -> tuple[Failure, list[Sketch]] | None:
         """Not one that a failure ahead of it may explain."""
         with self._lock:
             for failure, earlier in self._suspects:
@@ -144,7 +144,7 @@ class Campaign:
             self._unshrunk.sort(key=lambda defect: defect.failure.is_error)
             return self._unshrunk.pop(0)
 
-    def _investigate(self, failure: Failure, earlier: Sequence[Drawn], target: Target) -> None:
+    def _investigate(self, failure: Failure, earlier: Sequence[Sketch], target: Target) -> None:
         inquiry = Investigation(failure, target, self._scope, Clock(math.inf))
         is_new = self._is_new(inquiry)
         repeats = is_new and inquiry.repeats(earlier)

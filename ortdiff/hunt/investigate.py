@@ -8,7 +8,7 @@ from ortdiff.hunt.clock import Clock
 from ortdiff.hunt.defect import Form
 from ortdiff.hunt.draw import Unsuitable
 from ortdiff.hunt.examine import Failure, examine
-from ortdiff.hunt.sketch import Drawn, Scope, Sketch, beside, build
+from ortdiff.hunt.sketch import Scope, Sketch, beside, build
 from ortdiff.hunts import NEAR_COPY, Chosen, Need
 from ortdiff.minimise import fewest, least
 from ortdiff.targets.base import Target
@@ -26,15 +26,18 @@ class Investigation:
         self._seen: dict[str, Failure | None] = {}
         self._is_strict = len(failure.drawn.nodes) > 1  # every try starts afresh, which costs a restart
 
-    def repeats(self, earlier: Sequence[Drawn] = ()) -> bool:
+    def repeats(self, earlier: Sequence[Sketch]) -> bool:
         """Alone, or else beside one of the graphs that ran `earlier`."""
-        drawn = self.best.drawn
-        sketch = drawn.sketch
+        sketch = self.best.drawn.sketch
         own = {name: value for name, value in sketch.choices.items() if not name.startswith(NEAR_COPY)}
         copy = {name.removeprefix(NEAR_COPY): value for name, value in sketch.choices.items() if name not in own}
         halves = [replace(sketch, choices=own), replace(sketch, choices=own | copy, seed=sketch.seed + 1)]
-        alike = sorted(earlier, key=lambda other: len(other.sketch.choices.items() ^ own.items()))
-        for candidate in [*halves * bool(copy), sketch, *(beside(drawn, other) for other in alike[:_EARLIER_TRIED])]:
+        alike = sorted(earlier, key=lambda other: len(other.choices.items() ^ own.items()))
+        for candidate in [
+            *halves * bool(copy),
+            sketch,
+            *(beside(sketch, build(other, self._scope)) for other in alike[:_EARLIER_TRIED]),
+        ]:
             if found := self.shown(candidate, afresh=True):
                 self.best, self._is_strict = found, len(found.drawn.nodes) > 1
                 return True

@@ -118,14 +118,14 @@ def build(sketch: Sketch, scope: Scope, chance: random.Random | None = None) -> 
     return Drawn(replace(sketch, choices=made), graph.model(), graph.feeds, nodes, offered, sizes)
 
 
-def beside(drawn: Drawn, other: Drawn) -> Sketch:
+def beside(sketch: Sketch, other: Drawn) -> Sketch:
     """With the `other`'s node as its near-copy."""
     plain = {name: options[0] for name, options in other.offered.items()}
     theirs = {
         name: value for name, value in (plain | dict(other.sketch.choices)).items() if not name.startswith(NEAR_COPY)
     }
-    own = {name: value for name, value in drawn.sketch.choices.items() if not name.startswith(NEAR_COPY)}
-    return replace(drawn.sketch, choices=own | {NEAR_COPY + name: value for name, value in theirs.items()})
+    own = {name: value for name, value in sketch.choices.items() if not name.startswith(NEAR_COPY)}
+    return replace(sketch, choices=own | {NEAR_COPY + name: value for name, value in theirs.items()})
 
 
 def _add(graph: GraphBuilder, recipe: Recipe, sketch: Sketch, scope: Scope, choices: Choices) -> Node:
