@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 from ortdiff.errors import TargetFailed
 from ortdiff.lab.experiment import Alone, Result
@@ -15,6 +16,7 @@ from ortdiff.observe.run import Run, Shipment
 from ortdiff.repair.restore_graft import Part, grafted, weight_bytes
 from ortdiff.repair.restore_parts import Parts
 from ortdiff.repair.restore_search import MEASUREMENTS, costs_of, fewest_bytes, heavy_and_light
+from ortdiff.targets.base import Target
 
 _AS_GOOD = 1.25  # times the error that is left with everything restored, which is the target's own
 
@@ -38,9 +40,11 @@ class Restorer:
         self._lab, self._deadline, self._tell = lab, deadline, lab.runs[0].ledger.requests.progress
         self.parts = Parts(lab.runs, blamed)
         self.needed = frozenset(self.parts.holding(blamed))
-        self.points = {frozenset[Part](): Point(frozenset(), 0, _worst(lab.shipped))}
-        self.is_cut_short = False
-        self._costs: dict[Part, float] = {}
+        self.as_given = Point(frozenset(), 0, _worst(lab.shipped))
+        self.points = {self.as_given.parts: self.as_given}
+        self.stopped: Literal["time", "interrupt"] | None = None
+        self._labs, self._costs = [lab], dict[Part, float]()
+        self._bytes = weight_bytes(self.model(()).constants.values())
 
     def model(self, parts: Collection[Part]) -> Model:
         return grafted(self.parts.pairing, parts)
@@ -55,25 +59,44 @@ class Restorer:
                 found = self._fewest(_AS_GOOD * error)
             return found if found.worst.error() < math.inf or found.worst.passes else self.point(self.needed)
         except _OutOfTime:
-            self.is_cut_short = True
-            return self.best_so_far() or self.point(self.parts.all)
+            self.stopped = "time"
+            return self._best_so_far() or self.point(self.parts.all)
+        except KeyboardInterrupt:
+            if not (best := self._best_so_far()):
+                raise
+            self.stopped = "interrupt"
+            return best
 
-    def best_so_far(self) -> Point | None:
+    def _best_so_far(self) -> Point | None:
         passing = (point for point in self.points.values() if point.worst.passes and point.parts >= self.needed)
         return min(passing, key=lambda point: point.growth, default=None)
+
+    def also_on(self, target: Target) -> bool:
+        """From now on a point must pass there too. Whether that is new."""
+        if any(lab.target is target for lab in self._labs):
+            return False
+        self._labs.append(Lab(self._lab.runs, target))
+        self.points = {parts: point for parts, point in self.points.items() if not point.worst.passes}
+        return True
 
     def point(self, parts: Collection[Part]) -> Point:
         if (chosen := frozenset(parts)) not in self.points:
             self._tell("trying what to restore", 0, 0)
-            model, runs = self.model(chosen), self._lab.runs
-            shipped = self._lab.ship([_shipment(model, run) for run in runs])
-            results = [
-                Result(None, failure=str(got)) if isinstance(got, TargetFailed) else Result(standard.assess(got))
-                for standard, got in zip(map(self._lab.plain_standard, range(len(runs))), shipped, strict=True)
-            ]
-            sizes = [weight_bytes(each.constants.values()) for each in (model, self.model(()))]
-            self.points[chosen] = Point(chosen, sizes[0] - sizes[1], _worst(results))
+            model, results = self.model(chosen), list[Result]()
+            for lab in self._labs:
+                results += self._results(model, lab) if all(result.passes for result in results) else []
+            growth = weight_bytes(model.constants.values()) - self._bytes
+            self.points[chosen] = Point(chosen, growth, _worst(results))
         return self.points[chosen]
+
+    def _results(self, model: Model, lab: Lab) -> list[Result]:
+        shipped = lab.ship([_shipment(model, run) for run in lab.runs])
+        return [
+            Result(None, failure=str(got))
+            if isinstance(got, TargetFailed)
+            else Result(self._lab.plain_standard(number).assess(got))
+            for number, got in enumerate(shipped)
+        ]
 
     def _fewest(self, error: float) -> Point:
         """First of the heavy parts, with every light one restored, and then of the light ones."""

@@ -52,34 +52,32 @@ def restore_and_report(
         lab = observed_lab(job.subject, _target_that_ships(targets, options))
         causes = _causes(_charged(lab), options)
         restorer = Restorer(lab, _blamed(causes, lab), deadline)
-        stopped = None
         for _ in range(_ROUNDS):
-            try:
-                point = restorer.search()
-            except KeyboardInterrupt:
-                if not (best := restorer.best_so_far()):
-                    raise
-                point, stopped = best, "interrupt"
+            point = restorer.search()
             job.requests.progress(f"writing {output.name}", 0, 0)
             if point.parts or second.stated.mistyped:
                 variant.save_graft(restorer.model(point.parts), output)
             else:
                 variant.copy_to(output)
             written = load_model(output)
-            if stopped:
+            if restorer.stopped == "interrupt":
                 checked = TargetReport(lab.target.name, lab.target.description, "outputs")
                 comparison = Comparison([checked], [], [], _outputs(point))
                 break
             comparison = run_comparison(replace(job, second=written))
-            later = _causes(comparison, options)
-            more = restorer.parts.holding(_blamed(later, lab))
-            if point.parts.issuperset(more):
+            causes += (later := _causes(comparison, options))
+            restorer.needed |= {*restorer.parts.holding(_blamed(later, lab))}
+            # A point at the very edge of the gate may fall on its other side with other kernels.
+            is_off_beside = point.worst.passes and any(
+                f.kind == "output" and f.target == OWN for f in comparison.findings
+            )
+            is_stricter = is_off_beside and restorer.also_on(targets.named(OWN, options.target_settings()))
+            if point.parts >= restorer.needed and not is_stricter:
                 break
-            causes, restorer.needed = [*causes, *later], restorer.needed.union(more)
 
     report = api.build_report([model, written], inputs, options, comparison, apply_gate(comparison, options))
     names = _Names(lab)
-    before = Side(size_of(second) or 0, None, _outputs(restorer.point(())))
+    before = Side(size_of(second) or 0, None, _outputs(restorer.as_given))
     after = Side(size_of(written) or 0, None, comparison.outputs)
     rest = after.bytes - before.bytes - point.growth  # what a rewritten graph takes more, or less
     points = [
@@ -90,12 +88,14 @@ def restore_and_report(
             max(_outputs(each), key=_badness, default=None),
             each is point,
         )
-        for each in sorted(restorer.points.values(), key=lambda each: (each.growth, len(each.parts)))
+        for each in sorted(
+            {**restorer.points, point.parts: point}.values(), key=lambda each: (each.growth, len(each.parts))
+        )
     ]
     changes = [ChangeReport.of(Change("types"))] * bool(second.stated.mistyped)
     changes += _changes(point, restorer, causes, names, api.name_of(model))
     repair = Repair(second.path.name, output.name, changes, before, after)
-    repair.stopped = "interrupt" if stopped else "time" if restorer.is_cut_short else None
+    repair.stopped = restorer.stopped
     is_quantised = any(map(is_quantised_op, second.graph.all_nodes()))
     repair.restoration = Restoration(
         api.name_of(model),

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from onnx import TensorProto
@@ -132,11 +134,10 @@ def test_nodes_are_still_judged_after_the_shapes_have_parted():
     assert blamed(report) == ["end", "y"]
 
 
-def test_arithmetic_on_shapes_in_the_second_model_is_not_unchecked():
-    ones = [node("Shape", "x", "shape"), node("Unique", "shape", "sizes"), node("Cast", "sizes", "wide", to=1)]
-    nodes = [*ones, node("ReduceMax", "wide", "most"), node("Mul", "x most", "y")]
-    first = model([node("Mul", "x most", "y")], INPUTS, constants={"most": np.float32([32])})
-    assert not against(model(nodes, INPUTS), first, target="wgpu").findings
+def test_arithmetic_on_shapes_in_the_second_model_is_not_unchecked(tmp_path):
+    first, inputs = (Path(__file__).parents[2] / "examples" / f"pitch.{ending}" for ending in ("onnx", "npy"))
+    ortdiff.fix(first, tmp_path / "by_indices.onnx", inputs, "wgpu")
+    assert not ortdiff.compare(first, inputs, "wgpu", against=tmp_path / "by_indices.onnx").findings
 
 
 def test_a_hazard_of_an_op_that_the_second_model_has_replaced_is_not_told():

@@ -27,6 +27,7 @@ from tests.converters import renamed, typed
 from tests.models import graph, model, node, normal
 from tests.observe.test_variants import CONVERTERS, block
 from tests.observe.test_variants import X as BLOCK_INPUTS
+from tests.runtimes import require
 from tests.tampering import blamed
 
 X, OTHER = {"x": normal(40, 64)}, {"x": normal(40, 64, seed=7)}
@@ -218,6 +219,16 @@ def test_a_search_that_runs_out_of_time_still_writes_a_model_that_passes():
     report = restored(stack(), converters.dynamic(stack()), require="cosine>=0.999", seconds=1e-9)
     assert (report.passed, report.repair.stopped) == (True, "time")
     assert cosine("fixed.onnx", OTHER) > 0.999
+
+
+def test_a_variant_at_the_edge_of_the_gate_is_made_to_pass_on_both_default_targets():
+    require("ort-webgpu")
+    first, second = stack(), converters.four_bits(stack())
+    reports = ortdiff.compare(first, X, ["wgpu", "ort-webgpu"], against=second).runs
+    one, other = (report.outputs[0].measures.cosine for report in reports)
+    report = restored(first, second, target=None, require=f"cosine>={(one + other) / 2!r}")
+    assert report.passed
+    assert report.repair.restoration.nodes or one == other
 
 
 def test_the_two_models_are_never_overwritten():
