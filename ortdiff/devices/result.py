@@ -56,7 +56,6 @@ class Figures:
     peak: float
     typical: float
     stray: int  # pairs that disagree and are not both finite
-    unbounded: int  # pairs that agree and are not finite
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from ortdiff.devices.restage import NotJudged, Restaged, patched, restage
 from ortdiff.devices.result import Output, Reading
 from ortdiff.errors import CannotRun
 from ortdiff.findings import Placement
-from ortdiff.judge.observation import History, Observation, Ruling
+from ortdiff.judge.compare import is_close
+from ortdiff.judge.observation import History, Observation, Ruling, operands
 from ortdiff.judge.ruling import judge
 from ortdiff.judge.tolerance import DEFAULTS
 from ortdiff.judge.wgsl import is_float
@@ -26,6 +27,9 @@ from ortdiff.observe.schedule import store
 from ortdiff.observe.sides import Sides
 from ortdiff.results import TensorReport
 from ortdiff.targets.base import Outcome
+from ortdiff.targets.reference import widened
+
+_OF_A_STEP = ("hazard", "boundary", "reference")  # what the two sides can show; all else is ruled on the readings
 
 
 @dataclass(frozen=True)
@@ -95,6 +99,7 @@ class _Walk:
             self._observe(node, self._checks.get(node.name))
         lineage = sides.lineage
         run = Run(shipment, shipment, sides.standard(), sides.ledger, lineage.halves, lineage.trails, None)
+        run = replace(run, is_corrected=sides.is_corrected)
         return Walked(run, self._unmeasured, self._unjudged, self._in_part, self._shown)
 
     def _in_own_types(self, names: Sequence[str], values: Mapping[str, Value]) -> dict[str, Value]:
@@ -110,14 +115,17 @@ class _Walk:
         replayed = {name: sides.actual[name] for name in node.writes}
         is_sound = not ruled or not ruled[1].charges
         if is_sound and (check.is_watched if check else computes_nothing(node)):
-            replayed = self._carry(node, restaged) or replayed
+            replayed = self._carry(node, restaged, bool(check)) or replayed
         observation, ruling, _ = sides.judge([node], node.writes, replayed, placement)
-        ruling = Ruling([charge for charge in ruling.charges if charge.finding.kind in ("hazard", "boundary")])
+        ruling = Ruling([charge for charge in ruling.charges if charge.finding.kind in _OF_A_STEP], free=ruling.free)
+        sides.adopt(ruling.free)
         sides.follow_tie(replace(observation, seen=()), ruling)  # its rounding is not seen, so it is taken to be close
         if any(charge.finding.kind == "boundary" for charge in ruling.charges):
             is_whole = self._carried.get(node.writes[0], False)
             flipped = Restaged(sides.actual, replayed, is_whole, is_whole)
             ruling = self._noted(ruling, [*observation.history.trail, node], flipped, None)
+        if ruled and restaged:
+            self._correct_reference(node, restaged, ruled[1])
         if ruled and ruled[1].charges:
             observation, ruling = ruled[0], replace(ruled[1], charges=[*ruled[1].charges, *ruling.charges])
         outputs = [*(reading.outputs if reading else ()), *[None] * len(node.writes)]
@@ -129,11 +137,8 @@ class _Walk:
             sides.ledger.nodes[node.index].detail = None  # it would show this machine's values as the device's
 
     def _restaged(self, node: Node, check: Check, reading: Reading) -> Restaged | None:
-        """None for a node that needs no closer look."""
-        may_overflow = any(
-            each.figures and each.figures.unbounded and each.got.dtype == np.float16 for each in reading.outputs
-        )
-        if reading.score <= (0 if check.is_watched else 1) and not may_overflow:
+        """None for a node that needs no closer look. Float16 can lose a result on both backends alike."""
+        if reading.score <= (0 if check.is_watched else 1) and not any(name in self._halves for name in node.writes):
             return None
         sides = self._sides
         carried = self._in_own_types([name for name in node.reads if name in self._carried], sides.expected)
@@ -174,10 +179,10 @@ class _Walk:
         self._in_part += [node] * any(charge.wrong is not None for charge in ruling.charges)
         return replace(ruling, charges=[replace(charge, wrong=None) for charge in ruling.charges])
 
-    def _carry(self, node: Node, restaged: Restaged | None) -> dict[str, Value] | None:
+    def _carry(self, node: Node, restaged: Restaged | None, is_watched: bool) -> dict[str, Value] | None:
         """Takes the device's elements where it set out to compute the same value. Returns the replay, if it did."""
         sides = self._sides
-        if not restaged and self._carried.keys().isdisjoint(node.reads):
+        if not is_watched and self._carried.keys().isdisjoint(node.reads):
             return None
         with suppress(CannotRun):
             replayed = dict(zip(node.outputs, sides.cpu.outputs_of(node, sides.actual), strict=True))
@@ -190,6 +195,22 @@ class _Walk:
             self._carried |= dict.fromkeys(node.writes, is_whole)
             return replayed
         return None
+
+    def _correct_reference(self, node: Node, restaged: Restaged, ruling: Ruling) -> None:
+        """Where the CPU is the side that is off, or ONNX leaves the result open."""
+        sides = self._sides
+        if ruling.trusts_book:
+            exact = sides.cpu.by_the_book(node, operands(node.inputs, sides.expected))
+            corrected: dict[str, Value] = {node.outputs[0]: exact[0].astype(np.float32)} if exact else {}
+        elif ruling.trusts_target and all(
+            is_close(restaged.actual[name], sides.expected[name], sides.lineage.precision(name)) for name in node.reads
+        ):
+            corrected = {name: widened(restaged.actual[name]) for name in node.writes}
+        else:
+            return
+        sides.expected.update(corrected)
+        sides.actual.update(self._in_own_types(list(corrected), corrected))
+        sides.is_corrected = True
 
     def _figures(self, node: Node, name: str, output: Output | None) -> TensorReport:
         """The device's own, between its two backends."""

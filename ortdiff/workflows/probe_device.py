@@ -104,7 +104,7 @@ def _judge_set(
     else:
         raise _unfinished(visit, f"the device did not get as far as the model's outputs: {visit.result.stopped}")
     charges = with_hazards_come_true(run.ledger.cases)
-    facts = gather_on_cpu(run, shipped, charges, is_complete=not gaps)
+    facts = gather_on_cpu(run, shipped, charges, is_complete=not gaps and not run.is_corrected)
     # The device's figures are each node's own error, so they cannot tell where the outputs' error grows.
     facts = replace(facts, origins={name: replace(origin, growth=()) for name, origin in facts.origins.items()})
     facts = with_shares(facts, run, charges, walked.shown)

@@ -54,6 +54,13 @@ def visit(context, site):
         return page, result_of(page, site.parent)
 
 
+def in_firefox(site):
+    (profile := site.parent / "profile").mkdir()
+    with launched("Firefox", profile) as firefox, served(site) as url:
+        firefox.open(url + "?run", width=390)
+        return saved(firefox.value(OFFERED_FILE), site.parent / "firefox.ortdiff")
+
+
 def fits(page):
     return page.evaluate("document.documentElement.scrollWidth") <= 390
 
@@ -121,14 +128,32 @@ def test_a_healthy_model_passes_in_small_chunks_and_in_each_input_set(phone, tmp
     assert {"t0", "t9", "other", "y"} <= {each.name for each in report.nodes if each.ran_on == "target"}
 
 
+def test_ties_and_free_orders_pass_and_a_loss_on_both_backends_is_named(tmp_path):
+    feeds = {"x": normal(1, 8, 32, 32), "z": normal(2, 40, seed=2), "positions": np.arange(5000, 5016)}
+    nodes = [
+        node("Conv", "x w", "scores"),
+        node("ArgMax", "scores", "classes", axis=1),
+        node("TopK", "z k", "top order", sorted=0),
+        node("Cast", "positions", "rounded", to=10),
+        node("Cos", "rounded", "turned"),
+    ]
+    feeds["x"], constants = feeds["x"].astype("f2"), {"w": normal(21, 8, 1, 1, seed=1).astype("f2"), "k": np.array([6])}
+    site = site_of(tmp_path, model(nodes, feeds, "classes top order turned", constants), feeds, RECENT_WEB)
+    report = judged(site, in_firefox(site))
+    assert causes(report) == {("precision/whole-numbers", "rounded")}
+    assert [output.name for output in report.outputs if not output.within_tolerance] == ["turned"]
+    assert report.outputs[0].ties
+
+
 def test_a_shader_that_an_earlier_node_cached_is_blamed_on_the_later_one(phone, tmp_path):
     site = site_of(tmp_path, *stale_shader(), OLD_JSEP)
     assert causes(judged(site, visit(phone, site)[1])) == {("fault/wrong-values", "second")}
 
 
-def test_a_lost_device_is_blamed_on_its_node_and_the_rest_is_measured(phone, tmp_path):
+@pytest.mark.parametrize("action", ["watched.devices.forEach((device) => device.destroy()); obey(event);", "crash();"])
+def test_a_lost_device_or_worker_is_blamed_on_its_node_and_the_rest_is_measured(phone, tmp_path, action):
     site = site_of(tmp_path, *chain())
-    sabotage(site, "watched.devices.forEach((device) => device.destroy()); obey(event);")
+    sabotage(site, action)
     report = judged(site, visit(phone, site)[1])
     assert causes(report) == {("fault/target-error", "<b>root</b>")}
     assert report.nodes[-1].outputs[0].atol == 0
@@ -190,8 +215,4 @@ def test_float16_is_judged_in_firefox_and_said_to_be_missing_on_swiftshader(phon
     without = judged(site, result)
     assert "shader-f16" in page.inner_text("#notices") and not without.passed and not causes(without)
     assert "4 nodes could not be measured there, from half on: the device has no shader-f16." in without.notes
-    (profile := tmp_path / "profile").mkdir()
-    with launched("Firefox", profile) as firefox, served(site) as url:
-        firefox.open(url + "?run", width=390)
-        saved(firefox.value(OFFERED_FILE), result)
-    assert {cause[1:] for cause in causes(judged(site, result))} == {("sum",)}
+    assert {cause[1:] for cause in causes(judged(site, in_firefox(site)))} == {("sum",)}

@@ -18,7 +18,7 @@ def ruled(proto, home, got, wanted):
     loaded = load_model(proto)
     (only,), cpu = loaded.graph.nodes, ModelCpu(loaded)
     at = np.argsort(-np.abs(got.astype(float) - wanted).ravel())[:16].astype(np.uint32)
-    figures = Figures(0, 0, 0, 0, 0, float(np.median(np.abs(wanted))), 0, 0)
+    figures = Figures(0, 0, 0, 0, 0, float(np.median(np.abs(wanted))), 0)
     output = Output(*(Kept(side.dtype, side.shape, side.ravel()[at], at) for side in (got, wanted)), figures)
     staged = restage(only, list(home), Reading(2.0, [output]), {**loaded.constants, **home}, cpu)
     return judge(Observation([only], only.writes, staged.actual, staged.replayed), cpu)

@@ -35,8 +35,9 @@ function compareTensors(gotTensor, wantedTensor, { floor, slope, spread }, count
   const [got, wanted] = [gotTensor, wantedTensor].map(numbersOf);
   const size = wanted.length;
   const typical = sampledMedian(size, (i) => (wanted[i] && Math.abs(wanted[i]) < MASK_FROM ? Math.abs(wanted[i]) : NaN));
-  const least = floor + slope * spread * typical;
-  const figures = { atol: 0, rtol: 0, total: 0, peak: 0, stray: 0, unbounded: 0, score: 0 };
+  // Single elements may be flushed to zero unnoticed, but not a whole tensor.
+  const least = Math.min(floor, typical / 2 || floor) + slope * spread * typical;
+  const figures = { atol: 0, rtol: 0, total: 0, peak: 0, stray: 0, score: 0 };
   const at = new Uint32Array(Math.min(count, size));
   for (let stretch = 0; stretch < at.length; stretch++) {
     const [start, end] = [stretch, stretch + 1].map((edge) => Math.floor((edge * size) / at.length));
@@ -52,7 +53,7 @@ function compareTensors(gotTensor, wantedTensor, { floor, slope, spread }, count
 }
 
 function scan(got, wanted, start, end, least, slope, figures) {
-  let { atol, rtol, total, peak, stray, unbounded } = figures;
+  let { atol, rtol, total, peak, stray } = figures;
   let [score, worst] = [0, start];
   for (let i = start; i < end; i++) {
     const magnitude = Math.abs(wanted[i]);
@@ -67,15 +68,13 @@ function scan(got, wanted, start, end, least, slope, figures) {
         score = Math.min(difference / unit, WORST / 2);
         worst = i;
       }
-    } else if (Object.is(got[i], wanted[i])) {
-      unbounded++;
-    } else {
+    } else if (!Object.is(got[i], wanted[i])) {
       stray++;
       score = WORST;
       worst = i;
     }
   }
-  Object.assign(figures, { atol, rtol, total, peak, stray, unbounded, score: Math.max(score, figures.score) });
+  Object.assign(figures, { atol, rtol, total, peak, stray, score: Math.max(score, figures.score) });
   return worst;
 }
 

@@ -23,6 +23,7 @@ class Measurement {
 
   async run() {
     this.#witnesses = (await this.#store.load("witnesses")) ?? [];
+    let before = 0; // the nodes of the sets that are done
     try {
       await this.#once("arithmetic", () =>
         this.#journal.attempt("arithmetic", "a check of basic arithmetic", 1, () =>
@@ -35,9 +36,8 @@ class Measurement {
         const model = { number, plan, assemble: (parts) => assemble(plan, graphs, parts, this.#files) };
         await this.#once(`${number}/shipped`, () => this.#ship(model));
         for (const [place, set] of plan.sets.entries()) {
-          const before = this.#done;
-          await this.#once(`${number}/${place}`, () => this.#walk(model, set, `${number}/${place}`));
-          this.#done = set.chunks.reduce((sum, { checks }) => sum + checks.length, before);
+          await this.#once(`${number}/${place}`, () => this.#walk(model, set, `${number}/${place}`, before));
+          before += set.chunks.reduce((sum, { checks }) => sum + checks.length, 0);
         }
       }
     } finally {
@@ -46,7 +46,12 @@ class Measurement {
   }
 
   async #once(step, work) {
-    if (!(await this.#store.get(step))) await this.#store.save(step, (await work()) ?? null);
+    try {
+      if (!(await this.#store.get(step))) await this.#store.save(step, (await work()) ?? null);
+    } catch (error) {
+      if (!(error instanceof TensorsLost)) throw error;
+      await this.#once(step, work);
+    }
   }
 
   async #feeds({ plan }, set) {
@@ -58,7 +63,7 @@ class Measurement {
   }
 
   async #run(model, backend, { parts, inputs, outputs }, values, shipped) {
-    const feeds = inputs.map((name) => ({ name, ...values.get(name) }));
+    const feeds = inputs.map((name) => [name, intact(values.get(name))]);
     const graph = parts && (await model.assemble(parts));
     return this.#runtime.run({ ...graph, backend, feeds, wanted: outputs, shipped, providerOptions: model.plan.provider_options });
   }
@@ -67,6 +72,7 @@ class Measurement {
   async #ship(model) {
     const { number, plan } = model;
     this.#tell("Running the whole model");
+    this.#runtime.stop();
     await this.#journal.attempt(`${number}/shipped`, "the run of the whole model", 2, async () => {
       for (const [place, { shipped, ...set }] of plan.sets.entries()) {
         const isOpen = String(shipped.parts) === String(plan.sets[place - 1]?.shipped.parts);
@@ -78,7 +84,8 @@ class Measurement {
     this.#runtime.stop(); // its memory never shrinks, and its shaders and buffers must not reach the nodes
   }
 
-  async #walk(model, set, key) {
+  async #walk(model, set, key, before) {
+    this.#done = before;
     const values = await this.#feeds(model, set);
     let stopped = null;
     for (const [place, chunk] of set.chunks.entries()) {
@@ -89,6 +96,7 @@ class Measurement {
         this.#onCpu(model, chunk, values, isDone ? [] : chunk.checks),
       );
       if (!wanted) {
+        values.clear();
         stopped = this.#journal.errorsOf(`${step}/cpu`).at(-1);
         break;
       }
@@ -99,6 +107,7 @@ class Measurement {
       }
       this.#done += chunk.checks.length;
     }
+    values.forEach(intact);
     return { stopped, ...(await shippedOutputs(this.#site, this.#store, key, values, set.units)) };
   }
 
@@ -108,7 +117,7 @@ class Measurement {
     for (const [name, tensor] of Object.entries(tensors)) values.set(name, tensor);
     const halves = checks.filter((check) => check.half && this.#canRun(check));
     const again = halves.length ? (await this.#run(model, "wasm", cutGraph(halves), values)).tensors : {};
-    return (check) => check.outputs.map(({ name, alias }) => again[alias] ?? values.get(name));
+    return (check) => check.outputs.map(({ name, alias }) => again[alias] ?? intact(values.get(name)));
   }
 
   // Without shader-f16 the runtime computes garbage, and not always an error.
@@ -121,7 +130,7 @@ class Measurement {
     const checks = chunk.checks.filter((check) => this.#canRun(check));
     const witnesses = this.#witnesses;
     const record = (check, got) => {
-      const inputs = check.inputs.map((name) => values.get(name));
+      const inputs = check.inputs.map((name) => intact(values.get(name)));
       const found = recordOf(check, inputs, got, wanted(check), this.#site.samples);
       this.#consider(step, check, found, (room) => recordOf(check, inputs, got, wanted(check), WITNESS_ELEMENTS, room));
       got?.forEach(release);
@@ -179,6 +188,11 @@ async function shippedOutputs(site, store, key, values = new Map(), units = {}) 
     return kept(got, count ? at : null);
   });
   return { outputs, differs };
+}
+
+function intact(tensor) {
+  if (tensor.data.length === 0 && !tensor.dims.includes(0)) throw new TensorsLost();
+  return tensor;
 }
 
 // Each node reads WebAssembly's tensors, and writes under an alias that nothing reads. The runtime runs independent

@@ -4,6 +4,7 @@
 importScripts("watch.js", "wire.js", "session.js");
 
 const sessions = new Map();
+const held = new Map(); // files of weights, since the next chunk mostly needs the same
 const discarded = () => {}; // session.js tells of garbage, which an ordinary page cannot have collected
 
 async function start({ runtime, compiled, idle }) {
@@ -21,9 +22,17 @@ async function start({ runtime, compiled, idle }) {
   return {};
 }
 
-async function open({ model, weights, backend, shipped, providerOptions }) {
+function holdOnly(paths) {
+  for (const [path, data] of held) {
+    if (!paths.includes(path) && held.delete(path)) data.buffer.transfer?.(0);
+  }
+}
+
+async function open({ model, weights, arriving, backend, shipped, providerOptions }) {
   provider = backend;
-  const options = { externalData: weights, logSeverityLevel: 2 };
+  if (arriving.length) holdOnly(weights);
+  for (const [path, data] of arriving) held.set(path, data);
+  const options = { externalData: weights.map((path) => ({ path, data: held.get(path) })), logSeverityLevel: 2 };
   if (shipped) {
     Object.assign(options, { graphOptimizationLevel: shipped.optimization, extra: nested(shipped.entries) });
     if (Object.keys(shipped.dimensions).length) options.freeDimensionOverrides = shipped.dimensions;
@@ -34,7 +43,7 @@ async function open({ model, weights, backend, shipped, providerOptions }) {
     if (backend === "webgpu") options.logSeverityLevel = 0;
   }
   const runtime = await createSession(model, backend === "webgpu" ? providerOptions : {}, options, {});
-  for (const { data } of weights) data.buffer.transfer?.(0);
+  if (shipped) holdOnly([]);
   return new Session(runtime, Boolean(shipped?.capture), 0);
 }
 
@@ -45,7 +54,6 @@ async function run(request) {
     const session = request.model ? await open(request) : sessions.get("shipped");
     const log = watched.log.filter((line) => line.includes("VerifyEachNodeIsAssignedToAnEp"));
     const tensors = await session.run(request.feeds, request.wanted, {});
-    for (const { data } of request.feeds) data.buffer?.transfer?.(0);
     if (request.shipped) sessions.set("shipped", session);
     else await session.release();
     for (const tensor of Object.values(tensors)) {
@@ -57,10 +65,9 @@ async function run(request) {
 }
 
 onmessage = async ({ data: request }) => {
-  try {
-    const reply = await { start, run }[request.command](request);
-    postMessage(reply, [...new Set(Object.values(reply.tensors ?? {}).flatMap(({ data }) => data.buffer ?? []))]);
-  } catch (error) {
-    postMessage({ error: explain(error) || "the runtime failed and gave no reason" });
-  }
+  const work = { start, run }[request.command](request);
+  const reply = await work.catch((error) => ({ error: explain(error) || "the runtime failed and gave no reason" }));
+  const returned = request.feeds?.map(({ data }) => data);
+  const arrays = [...(returned ?? []), ...Object.values(reply.tensors ?? {}).map(({ data }) => data)];
+  postMessage({ ...reply, returned }, [...new Set(arrays.flatMap((data) => data.buffer ?? []))]);
 };
