@@ -40,10 +40,17 @@ class Variations:
         self.sizes = Resizing(model, self._feeds, seed)
 
     def all(self, growth: float = math.inf, *, with_branches: bool = True) -> Iterator[Iterable[Varied]]:
-        """The attempts at each variation. The largest set has at most `growth` times the given elements."""
+        """The attempts at each variation. The largest set has at most `growth` times the given elements.
+
+        Where that leaves no room to grow, the other values are tried at smaller sizes first.
+        """
         yield from ([varied] for varied in self.branches() if with_branches)
         yield self._at_sizes(self.sizes.smaller())
-        yield from ([varied] for varied in self.values())
+        shorter = self.sized(self.sizes.quartered()) if growth < 2 else Varied("", {})
+        cheap = {each.label: each for each in self._of(shorter.feeds).values()} if shorter.label else {}
+        for varied in self.values():
+            first = cheap.get(varied.label)
+            yield [Varied(f"{shorter.label}, {varied.label}", first.feeds), varied] if first else [varied]
         yield self._at_sizes(self.sizes.larger())
         yield self._at_sizes(self.sizes.largest(growth))
 
@@ -108,6 +115,9 @@ class Variations:
         fixed = {*cache_pairs(self._model), *self._model.overridable}
         feeds = self._feeds.items()
         return {name: value for name, value in feeds if isinstance(value, np.ndarray) and name not in fixed}
+
+    def _of(self, feeds: Feeds) -> "Variations":
+        return Variations(self._model, feeds, self._seed)
 
     def _at_sizes(self, attempts: Iterable[Mapping[str, int]]) -> Iterator[Varied]:
         return (varied for varied in map(self.sized, attempts) if varied.label)

@@ -1,7 +1,7 @@
 """A given input set at other sizes of the model's free dimensions. Its values repeat, or are cut short."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -80,7 +80,7 @@ class Resizing:
         for name, value in self._arrays.items():
             shape = value.shape if self._declared[name].shape is None else sizes.shape(self._declared[name])
             check_size(f"varied input {name!r}", shape)
-            if name in self._generated or (math.prod(shape) and not value.size):
+            if name in self._generated or (0 not in shape and not value.size):
                 del feeds[name]
             elif dim := self._lengths.get(name):
                 feeds[name] = np.asarray(-(-_repeated(value, shape) * wanted[dim] // self.given[dim]), value.dtype)
@@ -94,6 +94,11 @@ class Resizing:
             least = {dim: 0 if dim in self._pasts else 1 if dim in self._batches else size for dim in self.given}
             yield {dim: min(least[dim], given) for dim, given in self.given.items()}
         yield {dim: -(-given // 2) for dim, given in self.given.items()}
+
+    def quartered(self) -> Dims:
+        """About a quarter of the elements."""
+        lengths = [dim for dim in self.given if dim not in self._batches]
+        return {dim: math.ceil(self.given[dim] / 4 ** (1 / self._together(lengths))) for dim in lengths}
 
     def larger(self) -> Iterator[Dims]:
         """About twice the elements, with a batch and a cache where there was none, and else with one of them."""
@@ -110,16 +115,16 @@ class Resizing:
         """
         lengths = [dim for dim, size in self.given.items() if size and dim not in self._batches]
         dims = lengths or [dim for dim, size in self.given.items() if size]
-        together = max((sum(dim in dims for dim in each.shape or ()) for each in self._declared.values()), default=0)
+        together = self._together(dims)
         elements = sum(value.size for value in self._arrays.values())
-        factor = min(growth, MAX_ELEMENTS / 16 / max(1, elements)) ** (1 / max(1, together))
+        factor = min(growth, MAX_ELEMENTS / 16 / max(1, elements)) ** (1 / together)
         factor = min(factor, max((-(-self._largest[dim] // self.given[dim]) for dim in dims), default=0))
         for _ in range(_ATTEMPTS):
             if factor >= 2:
                 yield {
                     dim: self.given[dim] * min(int(factor), -(-self._largest[dim] // self.given[dim])) for dim in dims
                 }
-            factor /= 4 ** (1 / max(1, together))
+            factor /= 4 ** (1 / together)
 
     def for_branch(self, with_cache: bool) -> Dims:
         """A merged decoder takes a prompt with an empty cache, or else one token with a full one."""
@@ -129,6 +134,10 @@ class Resizing:
             return dict.fromkeys(self._pasts, 0)
         tokens = {dim: 1 for dim in self.given if self._sizes({dim: 1}).sequence == 1}
         return tokens | {dim: self.given[dim] or self._usual.past for dim in self._pasts}
+
+    def _together(self, dims: Sequence[str]) -> int:
+        """The most of these that one input has."""
+        return max([1, *(sum(dim in dims for dim in each.shape or ()) for each in self._declared.values())])
 
     def _sizes(self, dims: Mapping[str, int]) -> Sizes:
         return Sizes(self._declared, self._usage, dims, {})
@@ -148,7 +157,7 @@ class Resizing:
             return False
         size = self._stated[dim] + 1
         moved = self._sizes(self._stated | {dim: size})
-        return moved.shape(self._declared[name])[axis] == size
+        return bool(moved.shape(self._declared[name])[axis] == size)
 
 
 def _repeated(value: Array, shape: tuple[int, ...]) -> Array:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, islice, repeat, tee
+from itertools import chain, islice, repeat, takewhile, tee
 from typing import Literal
 
 from ortdiff.errors import OrtdiffError, TargetFailed
@@ -36,7 +36,7 @@ from ortdiff.targets.base import Target, TargetSettings
 _COMPARISON = 6  # trials that the last comparison is expected to take, with the run of the written file
 _TIMED_RUNS = 3
 _TIMED_SECONDS = 1.0  # after which no further run is begun
-_SLOW_SECONDS = 20.0  # beside a run this long, compiling shaders hardly counts
+_SLOW_SECONDS = 5.0  # beside a run this long, compiling shaders hardly counts
 
 
 class OutOfTime(Exception):
@@ -160,23 +160,32 @@ class Bench:
         return self._last[1:]
 
     def trial(
-        self, changes: Sequence[Change], task: str, wide: Trial | None = None, samples: Sequence[Sample] | None = None
+        self,
+        changes: Sequence[Change],
+        task: str,
+        wide: Trial | None = None,
+        samples: Sequence[Sample] | None = None,
+        *,
+        is_brief: bool = False,
     ) -> Trial:
-        """`wide` is the trial with all arithmetic in float32, if this one has some in float16. Raises `Unfit`."""
+        """`wide` is the trial with all arithmetic in float32, if this one has some in float16. Raises `Unfit`.
+
+        A brief one runs the cheapest samples first, and none after one that fails.
+        """
         samples, known = samples or self.samples, self._results.setdefault(_key(changes), {})
-        if missing := [sample for sample in samples if sample not in known]:
+
+        def so_far() -> Trial:
+            ran = (sample for sample in samples if sample in known)
+            return Trial({each: each.within_floor(known[each], wide.results[each] if wide else None) for each in ran})
+
+        missing = sorted((each for each in samples if each not in known), key=lambda each: each.work * is_brief)
+        if missing and (not is_brief or so_far().passes):
             self.tell(task)
             started = time.monotonic()
-            known |= self.run(self.built(changes)[1], missing, self.assignment.main)
-            self.slowest = max(self.slowest, time.monotonic() - started)
-        return Trial({each: each.within_floor(known[each], wide.results[each] if wide else None) for each in samples})
-
-    def has_failed(self, changes: Sequence[Change], wide: Trial) -> bool:
-        """In an earlier trial, with fewer samples."""
-        known = self._results.get(_key(changes), {})
-        return any(
-            not each.within_floor(known[each], wide.results[each]).passes for each in wide.results.keys() & known
-        )
+            ran = self.run_each(changes, takewhile(lambda _: not is_brief or so_far().passes, missing))
+            share = sum(each.work for each in self.given) / max(1.0, sum(each.work for each in ran))
+            self.slowest = max(self.slowest, (time.monotonic() - started) * min(1.0, share))
+        return so_far()
 
     def run(self, model: Model, samples: Sequence[Sample], target: Target) -> dict[Sample, Result]:
         shipped = Lab([], target).ship([sample.shipment(model) for sample in samples])
@@ -186,12 +195,13 @@ class Bench:
         """On one session, for later trials to know. The next sample is asked for only when the last has run."""
         model, known = self.built(changes)[1], self._results.setdefault(_key(changes), {})
         samples, taken = tee(samples)
-        ran = []
-        with closing(ship_each((sample.shipment(model) for sample in samples), self.assignment.main)) as results:
+        main, ran = self.assignment.main, list[Sample]()
+        with closing(ship_each((sample.shipment(model) for sample in samples), main)) as results:
             for got, sample in zip(results, taken, strict=True):
                 ran.append(sample)
-                if not isinstance(got, TargetFailed):  # a failure counts only if it repeats, which a trial sees to
-                    known[sample] = sample.result(got)
+                known[sample] = sample.result(got)
+        if failed := [sample for sample in ran if known[sample].failure]:  # a failure counts only if it repeats
+            known |= self.run(model, failed, main)
         return ran
 
     def timed(self, model: Model) -> Trial:
@@ -233,8 +243,9 @@ class Bench:
             if repaired.stopped != "interrupt" and self.assignment.deadline - time.monotonic() > 2 * self.slowest:
                 self.tell("running the written file")
                 again = self.timed(written)
-                is_alike = all(each.is_near(again.results[each], repaired.trial.results[each]) for each in self.given)
-                results = repaired.trial.results if is_alike else again.results
+                known = repaired.trial.results
+                is_alike = all(each.is_near(again.results[each], known[each]) for each in self.given if each in known)
+                results = known if is_alike else again.results
                 repaired = replace(repaired, trial=Trial(results, again.seconds))
                 is_refused = model.stated.mistyped or self.assignment.main.refusals(model)
                 original = Trial({self.given[0]: Result(None)}) if is_refused else self.before

@@ -11,7 +11,7 @@ Precaution: TypeAlias = Literal[
 ]
 Conversion: TypeAlias = Literal["float16", "float16-weights", "float32"]
 # How the written model did on a varied input.
-Outcome: TypeAlias = Literal["right", "unstable", "sensitive", "wrong", "not-run"]
+Outcome: TypeAlias = Literal["right", "unstable", "wrong", "not-run"]
 
 CONVERSIONS: tuple[Conversion, ...] = get_args(Conversion)
 WIDEN = "float32"

@@ -82,14 +82,13 @@ class Loop:
             if not changes:
                 return Repaired([], None)
             if not trial.passes:
-                return Repaired(changes, trial.of(bench.given))
-            is_rounded = self._wide is not None or self._assignment.to == "float16-weights"
-            found = outcomes(bench, try_varied(bench, changes), changes, self._all_wide() if is_rounded else None)
+                return Repaired(changes, trial)
+            found = outcomes(bench, try_varied(bench, changes), changes, self._all_wide() if self._wide else None)
             failed = [each for each in found if found[each] == "wrong" and each not in self._answered]
             varied = [(each.label, found.get(each, "not-run")) for each in bench.varied]
-            repaired = self._keep(Repaired(changes, trial.of(bench.given), varied=varied))
-            if not failed or not self._has_time():
-                return repaired
+            if not failed:
+                return self._keep(Repaired(changes, trial.of(bench.given), varied=varied))
+            self._best = self._best if self._best and self._best.comparison else None  # however little time is left
             if not self._refute_on_cpu(failed):
                 bench.further += failed
                 self._answered.update(failed)
@@ -117,9 +116,7 @@ class Loop:
             return [*self._changes, *self._searched], trial
 
         def passes(narrow: set[str]) -> bool:
-            rest = self._all_but(narrow)
-            is_known = bench.has_failed([*self._changes, *self._searched, *rest], wide)
-            return not is_known and self._tried(rest, f"float16 in {counted(len(narrow), 'more node')}").passes
+            return self._tried(self._all_but(narrow), f"float16 in {counted(len(narrow), 'more node')}").passes
 
         narrow = lowered(precision.arithmetic([*self._changes, *self._searched]), passes, self._has_time)
         if not narrow:
@@ -155,14 +152,16 @@ class Loop:
         return self._tried(more, what)
 
     def _without_lost(self, trial: Trial) -> Trial:
-        """A varied input on which the best that can be done fails is given up."""
-        self._bench.further = [sample for sample in self._bench.further if sample not in trial.failing]
+        """A varied input that the best which can be done fails on is given up, if the original fails on it too."""
+        if failing := [sample for sample in trial.failing if sample.label]:
+            lost = self._bench.trial([], "trying the original", samples=failing).failing
+            self._bench.further = [sample for sample in self._bench.further if sample not in lost]
         return trial.of(self._bench.samples)
 
     def _tried(self, more: Sequence[Change], what: str) -> Trial:
         changes = [*self._changes, *self._searched, *more]
         try:
-            trial = self._bench.trial(changes, f"trying {what}", self._wide)
+            trial = self._bench.trial(changes, f"trying {what}", self._wide, is_brief=self._wide is not None)
         except Unfit:  # other types have taken a rewrite's pattern away. If its cause is still there, it is found again
             if not (rewrites := [change for change in self._changes if change.rewrites_nodes]):
                 raise
@@ -248,9 +247,9 @@ class Loop:
             return failing
         for changes in self._retreats():
             if changes and changes != failing.changes and self._has_time():
-                trial = self._bench.trial(changes, "trying fewer changes", samples=self._bench.given)
+                trial = self._bench.trial(changes, "trying fewer changes")
                 if trial.passes and self._assignment.passes(comparison := self._bench.compare(changes, may_stop=False)):
-                    return Repaired(changes, trial, comparison)
+                    return Repaired(changes, trial.of(self._bench.given), comparison)
         return Repaired([], None, unchanged)
 
     def _retreats(self) -> Iterator[list[Change]]:

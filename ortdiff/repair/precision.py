@@ -29,7 +29,7 @@ from ortdiff.repair.steps import is_rounding, trail
 
 MAX_TRIALS = 10
 NEGLIGIBLE = 0.05  # of the work, or of the weights: no trial is spent to lower less, once some have been
-_ROUNDED_ONCE = MOVING | ops.SELECTING | ops.COMPARING | {"Add", "Sub", "Mul", "LeakyRelu", "PRelu", "Resize"}
+_JOINING = PRODUCTS | MOVING | ops.SELECTING | ops.COMPARING | {"Add", "Sub", "Mul", "LeakyRelu", "PRelu", "Resize"}
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Group:
     nodes: tuple[str, ...]
     gain: float
     risk: float  # its errors' sum of squares
+    is_main: bool = True  # it is what float16 is for
 
 
 class Precision:
@@ -66,7 +67,7 @@ class Precision:
         """What other inputs and other sizes need, whether or not the given ones do."""
         draft, ranges = self._draft, self._bench.ranges
         _ = self._bench.varied
-        angles = protection.ancestors([draft.nodes[name] for name in ranges.large_angles])
+        angles = protection.ancestors([draft.nodes[name] for name in ranges.large_angles & draft.nodes.keys()])
         reasons: dict[Precaution, Collection[str]] = {
             "not-run": [name for name in self.candidates if name not in ranges.ran] if self._converts else [],
             "amplified": _names(protection.before_sizes(draft) | protection.before_angles(draft) | angles),
@@ -90,18 +91,27 @@ class Precision:
         return [Change(WIDEN, new, why)] if new else []
 
     def arithmetic(self, changes: Sequence[Change]) -> list[Group]:
-        """A product in every layer, each function, and all that rounds only once."""
+        """A product in every layer, with what follows it and rounds only once; and each function."""
         nodes, ranges = self._draft.nodes, self._bench.ranges
         free = {name for change in self.widened(self.candidates, "budget", changes) for name in change.nodes}
-        groups: dict[object, list[str]] = {}
-        for number, family in enumerate(families(self._draft)):
-            op = nodes[family[0]].op_type
-            key = number if op in PRODUCTS else "" if op in _ROUNDED_ONCE else op
-            groups.setdefault(key, []).extend(name for name in family if name in free)
+        numbers = {name: number for number, family in enumerate(families(self._draft)) for name in family}
+        follows: dict[ir.Node | None, int] = {}  # the family of the last product on the way of its largest input
+        groups: dict[int | str, list[str]] = {}
+        for name, node in nodes.items():
+            maker = max(node.predecessors(), key=lambda maker: ranges.size.get(maker.name or "", 0), default=None)
+            follows[node] = numbers[name] if node.op_type in PRODUCTS else follows.get(maker, -1)
+            if name in free:
+                groups.setdefault(follows[node] if node.op_type in _JOINING else node.op_type, []).append(name)
+        works = {key: sum(ranges.work[name] for name in names) for key, names in groups.items()}
+        least = NEGLIGIBLE * sum(works.values())
         return [
-            Group(tuple(names), sum(ranges.work[name] for name in names), sum(ranges.risk[name] ** 2 for name in names))
-            for names in groups.values()
-            if names
+            Group(
+                tuple(names),
+                works[key],
+                sum(ranges.risk[name] ** 2 for name in names),
+                isinstance(key, int) and works[key] >= least,
+            )
+            for key, names in groups.items()
         ]
 
     def weights(self) -> list[Group]:
@@ -119,7 +129,8 @@ class Precision:
         """Those whose length changed with the inputs' sizes, and so may be far larger yet."""
         growth = self._bench.variations.sizes.growth()
         for name, terms in self._bench.ranges.terms.items():
-            node = self._draft.nodes[name]
+            if (node := self._draft.nodes.get(name)) is None:  # no output needs it
+                continue
             # The weights of a Softmax add up to 1, so a product with them does not grow, and its own sum slowly.
             makers = (_before_moves(value) for value in node.inputs if value)
             is_bounded = any(is_op(each, "Softmax") for each in (node, *makers))
@@ -130,10 +141,10 @@ class Precision:
 def lowered(groups: Sequence[Group], passes: Callable[[set[str]], bool], has_time: Callable[[], bool]) -> set[str]:
     """The nodes of as many groups as pass together, given that none does and all do not.
 
-    Those with the most to gain for their risk go first. A lot that fails is split where half of its risk lies.
+    The main ones with the most to gain for their risk go first. A lot that fails is split where half of its risk lies.
     """
     total, kept, trials = sum(group.gain for group in groups), set[str](), 0
-    pending = [(sorted(groups, key=lambda group: group.risk / (group.gain or 1)), True)]
+    pending = [(sorted(groups, key=lambda group: (not group.is_main, group.risk / (group.gain or 1))), True)]
     while pending and trials < MAX_TRIALS and has_time():
         lot, must_fail = pending.pop()
         if trials > 1 and sum(group.gain for group in lot) < NEGLIGIBLE * total:

@@ -36,6 +36,7 @@ class Ranges:
         self.large_angles: set[str] = set()
         self.terms: dict[str, list[int]] = defaultdict(list)  # how many a sum had, on a given set first
         self.work: dict[str, float] = defaultdict(float)  # in elements written, on the given sets
+        self.size: dict[str, int] = {}  # of its result there
         self.risk: dict[str, float] = defaultdict(float)  # the error of float16, as a share of the result's spread
         self.spent = 0.0  # the work of this set
 
@@ -55,6 +56,7 @@ class Ranges:
             self.extreme.add(node.name)
         if self._is_given and outputs[0].size:
             self.work[node.name] += 0 if node.op in ops.VIEWS else work
+            self.size[node.name] = outputs[0].size
             self.risk[node.name] = max(self.risk[node.name], _risk(node, inputs, outputs[0]))
             if lossy_sum(node, inputs, outputs[0]):
                 self.stalling.add(node.name)
@@ -101,7 +103,7 @@ def _terms(node: Node, inputs: Sequence[Array], result: Array) -> int:
     if node.op == "CumSum":
         return int(data.shape[inputs[1].item()])
     if node.op == "Einsum":
-        return terms_of(node, inputs, result.shape, np.zeros(1, int)).values.shape[1]
+        return int(terms_of(node, inputs, result.shape, np.zeros(1, int)).values.size)
     if node.op == "ConvTranspose":
         return max(1, data.size * math.prod(inputs[1].shape[1:]) // result.size)
     if node.op in ops.PRODUCTS:

@@ -63,6 +63,13 @@ class Sample:
         """Wherever the original is, though its shapes may differ."""
         return bool(result.assessment) and all(self._departure(result, name).is_finite for name in result.outputs)
 
+    def is_unstable(self, original: Result) -> bool:
+        """Whether the original fails on the target by no more than rounding noise moves it on the CPU."""
+        if original.passes or not original.assessment:
+            return False
+        floors = measure_floors(self.run, original.outputs)
+        return all(name in floors and floors[name].admits for name in original.assessment.failing)
+
     def within_floor(self, result: Result, wide: Result | None) -> Result:
         """`wide` is the same model with all its arithmetic in float32, and None if this is that one.
 

@@ -42,8 +42,7 @@ _PRECAUTIONS: dict[Precaution, str] = {
 _OUTCOMES: dict[Outcome, str] = {
     "right": "right with",
     "unstable": "finite, and as right as float32 can show in an unstable model, with",
-    "sensitive": "beyond tolerance, since the model magnifies even the rounding of its weights, with",
-    "wrong": "wrong, and not mended, with",
+    "wrong": "beyond tolerance, as the original is, with",
     "not-run": "not run on the target, for lack of time, with",
 }
 _STOPS = {"time": "the search stopped at its time limit", "interrupt": "the search was interrupted"}
@@ -180,8 +179,8 @@ def _limits(report: FixReport) -> Iterator[str]:
         yield "it has not run on the device, so probe again"
     if repair.stopped:
         yield _STOPS[repair.stopped] + ", and only the outputs were compared" * (not report.nodes)
-    if off := sum(each.outcome in ("sensitive", "wrong") for each in repair.varied):
-        yield f"it is beyond tolerance on {counted(off, 'varied input')}"
+    if off := sum(each.outcome == "wrong" for each in repair.varied):
+        yield f"like the original, it is beyond tolerance on {counted(off, 'varied input')}"
     if report.passed or report.status == 2:
         yield from (part for part in verdict_text(report).split("; ")[1:])
 

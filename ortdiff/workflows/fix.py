@@ -32,9 +32,8 @@ from ortdiff.workflows import api
 from ortdiff.workflows.resolve import resolve_model
 
 if TYPE_CHECKING:
-    from ortdiff.repair.bench import Assignment, Trial
+    from ortdiff.repair.bench import Assignment, Repaired, Trial
     from ortdiff.repair.draft import Draft
-    from ortdiff.repair.loop import Repaired
     from ortdiff.workflows.compare import Job
 
 # Options of a comparison that mean nothing to a repair. In a configuration they are passed over.
@@ -116,9 +115,11 @@ def fix_and_report(
     inputs = api.read_inputs(model, options)
 
     # Imported here, so that bad input is refused without waiting for the runtimes.
+    from ortdiff.lab.targets import OWN, RUNTIME
     from ortdiff.repair.bench import Bench
     from ortdiff.repair.loop import Loop
     from ortdiff.repair.store import Original
+    from ortdiff.targets.base import NoAdapter
     from ortdiff.workflows.compare import Job, OpenTargets
 
     original = Original(model.path, model)
@@ -131,8 +132,14 @@ def fix_and_report(
     with ExitStack() as stack, np.errstate(all="ignore"), api.naming_generated(inputs):
         targets = stack.enter_context(OpenTargets())
         job = Job(model, inputs.sets, replace(options, workaround=False), progress=progress, targets=targets)
-        bench = Bench(replace(_assignment(job, original.draft), to=to, deadline=deadline, given=given), stack)
-        repaired, written = Loop(bench).run(), model
+        mains, written = [RUNTIME, OWN] if options.checks_both else [options.target or OWN], model
+        for main in mains:
+            # An adapter without float16 is found out only when it is run. The comparison then says so.
+            with suppress(*[NoAdapter] * (main != mains[-1])):
+                assignment = _assignment(job, original.draft, main)
+                bench = Bench(replace(assignment, to=to, deadline=deadline, given=given), stack)
+                repaired = Loop(bench).run()
+                break
         if repaired.changes:
             bench.tell(f"writing {output.name}")
             original.save(bench.built(repaired.changes)[0], output)
@@ -165,11 +172,11 @@ def _check_conversion(to: Conversion | None, draft: "Draft", name: str) -> None:
         raise OrtdiffError(f"{name} has no float16 in it; leave out --to")
 
 
-def _assignment(job: "Job", draft: "Draft") -> "Assignment":
-    from ortdiff.lab.targets import OWN, RUNTIME
+def _assignment(job: "Job", draft: "Draft", main: str) -> "Assignment":
+    from ortdiff.lab.targets import OWN
     from ortdiff.observe.ledger import Requests
     from ortdiff.repair.bench import Assignment
-    from ortdiff.targets.base import NoAdapter, Target, TargetSettings
+    from ortdiff.targets.base import Target, TargetSettings
     from ortdiff.workflows.compare import run_comparison
 
     options, settings = job.options, job.options.target_settings()
@@ -180,14 +187,6 @@ def _assignment(job: "Job", draft: "Draft") -> "Assignment":
         general = TargetSettings(adapter=settings.adapter, timeout=settings.timeout)
         return job.targets.named(name, general if name == OWN and options.checks_both else settings)
 
-    def main() -> Target:
-        with suppress(NoAdapter):  # the comparison says why
-            if options.checks_both and (runtime := target(RUNTIME)).description:
-                runtime.admit(job.model)
-                return runtime
-        (named := target(options.target or OWN)).admit(job.model)
-        return named
-
     def compare(model: Model, input_sets: Sequence[Mapping[str, Value]], requests: Requests) -> Comparison:
         return run_comparison(replace(job, model=model, input_sets=input_sets, progress=requests.progress))
 
@@ -196,8 +195,9 @@ def _assignment(job: "Job", draft: "Draft") -> "Assignment":
         return [finding for finding, decision in pairs if decision.fails and finding.rule != "unchecked/runtime"]
 
     job.requests.progress("starting the target", 0, 0)
+    target(main).admit(job.model)
     return Assignment(
-        job.model, draft, job.input_sets, job.requests, main(), target, compare,
+        job.model, draft, job.input_sets, job.requests, target(main), target, compare,
         lambda comparison: not failing(comparison, options), lambda comparison: failing(comparison, strict),
     )  # fmt: skip
 
@@ -211,13 +211,16 @@ def _held_to_the_original(repaired: "Repaired", assignment: "Assignment") -> Com
     comparison = repaired.comparison or Comparison([TargetReport(main.name, main.description, "outputs")], [], [])
     if outputs is None or any(finding.kind == "output" for finding in comparison.findings):
         return comparison
-    findings = list(comparison.findings)
+    findings, labels = list(comparison.findings), [each.label for each in repaired.trial.failing if each.label]
+    notes = [f"The outputs fail on varied inputs: {'; '.join(labels)}."] * bool(labels) + comparison.notes
     for output in (outputs.outputs[name] for name in outputs.failing[:1]):
         assert output.spoiled
         rule = "output/requirement" if output.spoiled.miss else "output/beyond-tolerance"
         size = min(severity(output.report), LARGEST_SIZE)
         findings.append(Finding(rule, (), output.spoiled, tensor=output.report.name, size=size))
-    return replace(comparison, findings=findings, outputs=[output.report for output in outputs.outputs.values()])
+    return replace(
+        comparison, findings=findings, outputs=[each.report for each in outputs.outputs.values()], notes=notes
+    )
 
 
 def _side(paths: Sequence[Path], trial: "Trial | None") -> Side:

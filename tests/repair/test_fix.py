@@ -82,7 +82,7 @@ def test_the_command_that_a_comparison_ends_with_repairs_the_hazard(capsys):
 
 
 def test_a_hazard_that_is_allowed_stays():
-    assert changes(fixed(BUCKETS, WHOLE, allow="hazard")) == []
+    assert changes(fixed(BUCKETS, WHOLE, "ort:cpu", allow="hazard")) == []
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_a_rewrite_that_changes_a_result_is_not_taken_and_the_hazard_stays(wrong
     monkeypatch.setitem(
         catalogue.REWRITES, "exact-quotient", replace(catalogue.REWRITES["exact-quotient"], apply=wrong)
     )
-    report = fixed(BUCKETS, WHOLE)
+    report = fixed(BUCKETS, WHOLE, "ort:cpu")
     assert changes(report) == []
     assert "no change was made: fixed.onnx is an unchanged copy; 1 hazard" in str(report)
 

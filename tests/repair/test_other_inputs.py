@@ -194,6 +194,17 @@ def test_a_varied_input_that_fails_makes_the_search_go_on():
     assert {each.outcome for each in report.repair.varied} == {"right"}
 
 
+def test_weights_stay_float32_for_a_varied_input_that_needs_them():
+    """The two products cancel but for a bias, which a louder input drowns in their rounding."""
+    feeds, weights = {"x": normal(4, 80) / 2}, normal(80, 80, seed=1)
+    nodes = [node("MatMul", "x a", "p"), node("MatMul", "x b", "q"), node("Sub", "p q", "d"), node("Add", "d c", "y")]
+    proto = model(nodes, feeds, None, {"a": weights, "b": weights * 1.001, "c": normal(80, seed=2) / 8})
+    assert not fixed(proto, feeds, to="float16-weights").passed
+    report = fixed(proto, feeds, to="float16")
+    assert (report.passed, causes(report)["q"]) == (True, "weights")
+    assert_holds(proto, {"x": 4 * feeds["x"]}, 0.02)
+
+
 def test_only_weights_in_float16_and_back_to_float32():
     feeds, exact = {"x": normal(4, 80, seed=5)}, layers(np.float32, [300, 1])
     assert changes(fixed(exact, feeds, to="float16-weights")) == [("float16-weights", [])]
