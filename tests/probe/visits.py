@@ -7,6 +7,7 @@ import threading
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -110,3 +111,12 @@ def edited(source, destination, change):
     change(document)
     destination.write_bytes(gzip.compress(json.dumps(document).encode()))
     return destination
+
+
+def write_phones_result(folder):
+    """For the guide: what an H200 made of examples/pitch.onnx on release 1.20.1, as if of the guide's own site."""
+    example = folder / "examples/pitch"
+    site = ortdiff.probe(f"{example}.onnx", folder / "same", f"{example}.npy", require(RECENT_WEB), config=False).folder
+    own = json.loads((site / "site.json").read_text())["id"]
+    recorded = Path(__file__).parent / "format_1/h200-pitch.ortdiff"
+    edited(recorded, folder / "phone.ortdiff", lambda document: document.update(site=own))
