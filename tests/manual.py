@@ -13,6 +13,7 @@ from PIL import Image
 
 from tests import decoders
 from tests.models import model, node, normal
+from tests.probe.visits import write_phones_result
 
 ROOT = Path(__file__).parent.parent
 PAGES = [path.relative_to(ROOT).as_posix() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))]
@@ -130,6 +131,7 @@ def _for_kernels(folder):
 
 
 _OWN_FILES = {
+    "docs/guides/device.md": write_phones_result,
     "docs/guides/check-your-application.md": lambda to: shutil.copytree(ROOT / "tests/record/format_1", to / "rec"),
     "docs/generate.md": _for_generation,
     "docs/inputs.md": _for_inputs,
