@@ -14,20 +14,20 @@ from ortdiff.model.graph import Array, Node
 
 NMS = "NonMaxSuppression"
 ORDERING = ops.RANKING | {NMS}
+_CHOOSING = ops.RANKING | ops.COMPARING | ops.ROUNDING | ops.CASTING | {"QuantizeLinear"}
 # Another run rounds afresh. The largest of 64 errors is 2.4 deviations, so twice that is passed once in a million.
 MARGIN = 2
 _NEIGHBOURS = 64  # values of about the same size, whose errors are taken to be alike
-_MOST_GROUPS = 64
+_MOST_GROUPS = 64  # beyond that many values, larger groups see more of the errors' tail
 _FEWEST = 16  # values; in fewer, a bias cannot be told from scatter
-_POINTS = 257
+_POINTS = 257  # that are kept of the radius; it varies slowly
 
 
 def deciding_positions(node: Node) -> tuple[int, ...]:
     """The inputs whose rounding can change its choice; none for any other node."""
     if node.op == NMS:
         return 0, 1
-    is_chooser = node.op in ops.RANKING | ops.COMPARING | ops.ROUNDING | ops.CASTING | {"QuantizeLinear"}
-    return steps.operand_positions(node) if is_chooser else ()
+    return steps.operand_positions(node) if node.op in _CHOOSING else ()
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,8 @@ def rounding_of(actual: Array | None, expected: Array, tolerance: Tolerance, mos
     measured = MARGIN * np.maximum.reduceat(scatter, np.searchsorted(groups, range(count)))[groups]
     # Every element may lean the same way by a rounded constant; in float32 also by the error of a long formula.
     ulps = FLOAT32.base_ulps if precision is FLOAT32 else 1
-    lean = ulps * precision.eps * (np.abs(values) + scale_of(exact).typical)
+    cancelling = scale_of(exact).typical if (given != exact).any() else 0.0  # an exact operand has no such terms
+    lean = ulps * precision.eps * (np.abs(values) + cancelling)
     if tolerance.is_default:
         limit = tolerance.radius(exact).reshape(-1)[order]
     else:

@@ -41,7 +41,7 @@ class Evaluation:
     def _bounds(self, node: Node, values: Mapping[str, Value], choice: Choice | None) -> Array | None:
         inputs, result = operands(node.inputs, values), operands(node.outputs, values)[0]
         axis = _row_axis(node, result.ndim)
-        if not result.ndim or result.shape[axis] > MAX_ROWS:
+        if result.shape[axis] > MAX_ROWS:
             return None
         if node.op in ("NonZero", "Compress"):  # they keep the order that the rows had
             at = int(node.op == "Compress")
@@ -71,4 +71,4 @@ class Evaluation:
 def _row_axis(node: Node, rank: int) -> int:
     if node.op == "TopK":
         return ranking_axis(node, rank)
-    return 1 if node.op == "NonZero" else int(node.attributes.get("axis", 0) % (rank or 1))
+    return 1 if node.op == "NonZero" else int(node.attributes.get("axis", 0) % rank)

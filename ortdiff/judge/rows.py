@@ -41,9 +41,9 @@ def matched(
 ) -> tuple[dict[str, Value], int] | None:
     """The reference's rows as the target has them, and how many differ from the first evaluation's."""
     usable = [each for each in evaluations if table.selector in each.scores]
-    batches = len(usable[0].scores[table.selector]) if usable else 0
+    batches = len(usable[0].scores[table.selector])
     got = table.rows(actual, batches) if batches else None
-    if got is None or got[0].shape[1] > MAX_ROWS:
+    if got is None:
         return None
     sides = [
         (rows, each.scores[table.selector])

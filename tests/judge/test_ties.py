@@ -8,9 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto
 
-from ortdiff.judge.choices import changed_rows, rounding_of
+from ortdiff.judge.choices import Choice, Rounding, changed_rows, rounding_of
 from ortdiff.judge.tolerance import Tolerance
 from ortdiff.judge.wgsl import FLOAT16, FLOAT32
+from ortdiff.model.load import load_model
+from ortdiff.observe.cpu import ModelCpu
 from tests.models import graph, model, node, normal
 from tests.standards import assessed, changed, passes, plain, report, standard
 from tests.tampering import case
@@ -157,6 +159,7 @@ def test_each_batch_has_its_own_rows():
     held, right = standard(proto, feeds), plain(proto, feeds)
     assert passes(held, plain(proto, feeds, x=changed(x, (1, 2), x[1, 2] + 2 * HAIR)))
     assert not passes(held, {name: value[::-1] for name, value in right.items()})
+    assert not passes(held, {name: value[:1] for name, value in right.items()})
 
 
 @pytest.mark.parametrize(
@@ -194,7 +197,7 @@ def test_of_two_boxes_that_tie_either_may_suppress_the_other():
 
 
 def test_an_overlap_on_the_threshold_may_suppress_or_not():
-    boxes = changed(BOXES, 4, BOXES[1] - np.float32([0, 0, 0, 7.75 / 2 + 1e-5]))
+    boxes = changed(BOXES, 4, BOXES[1] - np.float32([0, 0, 0, 7.75 / 2 + 1e-5])) + 50
     held = standard(*suppressed(boxes=boxes, limit=0.65))
     assert [passes(held, rows(order, boxes=boxes)) for order in ([1, 2, 3], [1, 2, 3, 4], [1, 2])] == [
         True,
@@ -369,14 +372,16 @@ def radius(error, precision=FLOAT16, values=VALUES, **tolerance):
 
 
 def test_the_radius_is_a_few_deviations_of_the_measured_error_and_never_beyond_tolerance():
-    assert 4 < (radius(NOISE) - radius(0)) * 500 < 7
+    assert 4 < (radius(NOISE) - radius(HAIR)) * 500 < 7
     assert radius(NOISE * 100) == pytest.approx(np.median(Tolerance(precision=FLOAT16).radius(VALUES)), rel=0.3)
-    assert radius(NOISE, atol=1e-3, rtol=2e-3) == pytest.approx(3e-3)
+    limits = [radius(NOISE, atol=1e-3, rtol=2e-3), radius(NOISE, atol=1e-3), radius(NOISE, rtol=2e-3)]
+    assert limits == pytest.approx([3e-3, 1e-3, 2e-3])
 
 
 def test_without_any_error_the_radius_is_what_a_constant_or_a_formula_may_lean():
-    assert radius(0) == pytest.approx(2 * FLOAT16.eps, rel=0.05)
-    assert radius(0, FLOAT32) == pytest.approx(128 * FLOAT32.eps, rel=0.05)
+    assert radius(0) == pytest.approx(FLOAT16.eps)
+    assert radius(HAIR) == pytest.approx(2 * FLOAT16.eps, rel=0.05)
+    assert radius(0, FLOAT32) == pytest.approx(64 * FLOAT32.eps)
     assert radius(None) - radius(0) == pytest.approx(radius(NOISE * 100) / 8, rel=0.01)
 
 
@@ -428,12 +433,133 @@ def test_a_tie_that_does_not_show_in_an_output_is_not_counted():
     assert [output.followed for output in held.outputs.values()] == [2, 0]
 
 
-def test_the_reference_does_not_run_again_for_a_nan_or_for_outputs_that_pass():
-    held = standard(*top())
-    object.__setattr__(held.outputs["rows"].ties, "rerun", lambda choose: pytest.fail("it ran again"))
+def reruns(held, outputs):
+    """Whether they pass, and how often the reference ran again to tell."""
+    ties, runs = next(iter(held.outputs.values())).ties, []
+    object.__setattr__(ties, "rerun", lambda choose, run=ties.rerun: runs.append(1) or run(choose))
+    return passes(held, outputs), len(runs)
+
+
+def test_the_reference_runs_again_only_while_that_may_explain_something():
+    def tied(count):
+        return standard(*classifier(np.float32([[0.5 - HAIR * rank for rank in range(count)] + [0.1] * 9])))
+
     right = rows([1, 2, 3, 4, 5])
-    assert passes(held, right)
-    assert not passes(held, right | {"rows": changed(right["rows"], 0, np.nan)})
+    assert reruns(standard(*top()), right) == (True, 0)
+    assert reruns(standard(*top()), right | {"rows": changed(right["rows"], 0, np.nan)}) == (False, 0)
+    assert [reruns(tied(count), {"c": np.int64([5])}) for count in (1, 2, 9)] == [(False, 1), (False, 2), (False, 4)]
+    assert reruns(standard(*masked(np.float32([0.5 + HAIR, 0.1]))), {"m": np.array([True, True])}) == (False, 2)
+    assert standard(*masked(np.float32([0.6, 0.1]))).outputs["m"].ties is None
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"rows": BOXES[1:6, :3]},
+        {"rows": BOXES[1:5]},
+        {"rows": np.array(BOXES[1, 0]), "confidence": np.array(SCORES[1])},
+        {"rows": [BOXES[1:6]]},
+        {"rows": BOXES[1:6].astype(str).astype(object)},
+    ],
+)
+def test_rows_of_another_form_fail(wrong):
+    assert not passes(standard(*top()), rows([1, 2, 3, 4, 5]) | wrong)
+
+
+def test_no_row_is_pieced_together_from_several_choices():
+    scores = np.float32([0.5, 0.5 - HAIR, 0.5 - 2 * HAIR, 0.1])
+    held = standard(*top(2, scores=scores, outputs="kept"))
+    assert [passes(held, {"kept": np.int64(kept)}) for kept in ([2, 1], [0, 0])] == [True, False]
+
+
+def test_two_selections_and_a_mask_each_have_their_own_ties():
+    nodes = [node("Relu", "x", "s"), node("TopK", "s k", "v i"), node("Greater", "s limit", "m")]
+    nodes += [node("Neg", "s", "n"), node("TopK", "n k", "w j")]
+    nodes += [node("Cast", "m", "f", to=1), node("Slice", "f zero k", "front")]
+    proto, feeds = case(
+        *nodes, x=SCORES, outputs="i j m front", k=np.int64([5]), zero=np.int64([0]), limit=SCORES[3] + HAIR / 2
+    )
+    held, right = standard(proto, feeds), plain(proto, feeds)
+    mixed = plain(proto, feeds, x=nudged(SCORES, 3)) | {"j": plain(proto, feeds, x=nudged(SCORES, 6))["j"]}
+    assert passes(held, mixed)
+    assert passes(held, mixed | {"m": right["m"], "front": right["front"]})
+
+
+def test_a_choice_that_the_model_cannot_go_on_from_is_none():
+    steps = node("Greater", "s limit", "g"), node("Compress", "s g", "c"), node("TopK", "c k", "v kept")
+    proto, feeds = detector(*steps, k=np.int64([5]), limit=np.float32(0.6 - HAIR / 2), outputs="kept")
+    held = standard(proto, feeds)
+    assert [passes(held, {"kept": np.int64(kept)}) for kept in ([0, 2, 1, 3, 4], [1, 0, 2, 3, 4])] == [True, False]
+
+
+@pytest.mark.parametrize(("count", "is_matched"), [(1000, True), (4097, False)])
+def test_rows_are_matched_up_to_a_limit(count, is_matched):
+    x = changed(np.linspace(1, 2, count, dtype=np.float32), [0, 1], [0.5 + HAIR, 0.5 - HAIR])
+    proto, feeds = masked(x, node("NonZero", "m", "y"))
+    assert passes(standard(proto, feeds), {"y": np.arange(1, count)[None]}) == is_matched
+
+
+def test_cells_of_a_table_and_rows_without_a_rounded_score_keep_their_order():
+    x = np.float32([[0.9, 0.5 + HAIR], [0.8, 0.5 - HAIR]])
+    held = standard(*masked(x, node("NonZero", "m", "y")))
+    assert [passes(held, {"y": np.int64(y)}) for y in ([[0, 1, 1], [0, 0, 1]], [[1, 0], [0, 0]])] == [True, False]
+    held = standard(*suppressed(scores=np.float32([3, 2, 1] + [0] * 6), boxes=BOXES + HAIR))
+    assert not passes(held, rows([1, 0, 2], np.float32([3, 2, 1])))
+
+
+def test_a_ranking_along_an_inner_axis_ties_element_by_element():
+    proto, feeds = case(
+        node("Relu", "x", "s"), node("TopK", "s k", "v i", axis=0), x=np.stack([SCORES] * 2, 1), k=np.int64([5])
+    )
+    held = standard(proto, feeds)
+    assert passes(held, plain(proto, feeds, x=np.stack([SCORES, nudged(SCORES, 6)], 1)))
+    assert not passes(held, plain(proto, feeds, x=np.stack([SCORES, nudged(SCORES, 7, by=0.15)], 1)))
+
+
+def test_boxes_by_their_centres_may_overlap_on_the_threshold_too():
+    boxes = changed(BOXES + 0.125, [1, 4], [[50.5, 50.5, 8.5, 8.5], [50.5, 50.5 + 8.5 / 3 - 1e-5, 8.5, 8.5]])
+    nodes = suppression()
+    nodes[2] = node("NonMaxSuppression", "b3 s3 most overlap limit", "chosen", center_point_box=1)
+    boxes[[2, 3], 0] += 200 * np.arange(1, 3)
+    held = standard(*suppressed(*nodes, boxes=boxes, limit=0.65))
+    assert [passes(held, rows(order, boxes=boxes)) for order in ([1, 2, 3], [1, 2, 3, 4])] == [True, True]
+
+
+def like(op, exact, error, **attributes):
+    """What the reference goes on with, where its operand may be 0.01 off and the target's is off by `error`."""
+    operands = {"TopK": "x k", "Greater": "x half"}.get(op, "x")
+    loaded = load_model(
+        case(
+            node(op, operands, "v i" if op == "TopK" else "y", **attributes),
+            x=exact,
+            k=np.int64([2]),
+            half=np.float32(0.5),
+        )[0]
+    )
+    (step,), cpu = loaded.graph.nodes, ModelCpu(loaded)
+    inputs, given = (
+        [x, *(loaded.constants[name] for name in step.inputs[1:])] for x in (exact, exact + np.float32(error))
+    )
+    choice = Choice(step, {0: Rounding(np.zeros(1), np.full(1, 0.01))}, cpu.evaluate)
+    outputs = choice.like(inputs, given, cpu.evaluate(step, given))
+    return outputs and [each.tolist() for each in outputs]
+
+
+def test_the_reference_takes_only_a_choice_that_the_radius_permits_and_keeps_its_own_values():
+    x = np.float32([0.5 + 1 / 256, 0.5, 0.25])
+    assert like("TopK", x, [0, 0.008, 0]) == like("TopK", x, [0.1, 0.108, 0.1]) == [[0.5, 0.5 + 1 / 256], [1, 0]]
+    assert like("TopK", x, [0, 0, 0.3]) is None
+    assert like("Greater", x, [0, 0.008, 0]) == [[True, True, False]]
+    assert like("Greater", x, [0, 0, 0.3]) is None
+    assert like("Greater", np.float32([0.495]), [0.008]) == [[True]]
+    assert like("Cast", np.float32([255, 3.5]), [-0.005, 0], to=TensorProto.UINT8) == [[254, 3]]
+
+
+def test_no_level_wraps_around():
+    picture, exact = image(np.float16)
+    held = standard(*picture, {"m": lambda m: m + np.float16(normal(2000).clip(-1, 1) * m / 400)})
+    assert not passes(held, {"y": changed(np.round(exact), exact.argmax(), 0).astype(np.uint8)})
+    assert not passes(held, {"y": changed(np.round(exact), exact.argmin(), 255).astype(np.uint8)})
 
 
 def test_a_measure_sees_the_cpus_own_choice():
