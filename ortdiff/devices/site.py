@@ -17,9 +17,11 @@ from typing import Any
 from ortdiff.errors import OrtdiffError
 from ortdiff.files import same_file
 from ortdiff.model.stored import Stored
+from ortdiff.targets.web.versions import EXACT
 
 FORMAT = 1
 MANIFEST = "site.json"
+KINDS = ("web", "web-jsep", "transformers.js")  # the targets that a page can be
 RESULT_BYTES = 9_900_000  # what a mail can carry
 
 
@@ -93,8 +95,8 @@ def _model(folder: Path, manifest: dict[str, Any], number: int) -> SiteModel:
         raise ValueError("it names a file that it does not list")
     # A local build of the runtime is code, which a folder may not ask us to run.
     target = manifest["target"] if manifest["runtime"]["version"] else None
-    if target and not (kind := target.partition("@"))[2].replace(".", "").replace("-", "").isalnum():
-        raise ValueError(f"{kind[2]!r} is no version")
+    if target and not (target.partition("@")[0] in KINDS and EXACT.fullmatch(target.partition("@")[2])):
+        raise ValueError(f"{target!r} is no release of onnxruntime-web")
     stored = Stored(
         entry["name"], path, path.parent, target, entry["optimization"], entry["provider_options"],
         entry["session_options"], files=[folder / name for name in (MANIFEST, "index.html", *manifest["digests"])],

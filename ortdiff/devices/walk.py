@@ -11,9 +11,10 @@ from ortdiff.devices.plan import computes_nothing
 from ortdiff.devices.restage import NotJudged, Restaged, patched, restage
 from ortdiff.devices.result import Output, Reading
 from ortdiff.errors import CannotRun
+from ortdiff.evidence import WrongValues
 from ortdiff.findings import Placement
 from ortdiff.judge.compare import is_close
-from ortdiff.judge.observation import History, Observation, Ruling, operands
+from ortdiff.judge.observation import Charge, History, Observation, Ruling, operands
 from ortdiff.judge.ruling import judge
 from ortdiff.judge.tolerance import DEFAULTS
 from ortdiff.judge.wgsl import is_float
@@ -168,7 +169,6 @@ class _Walk:
         return replace(observation, expected=restaged.replayed), ruling
 
     def _noted(self, ruling: Ruling, nodes: Sequence[Node], restaged: Restaged, error: str | None) -> Ruling:
-        """Unless it rests on whole tensors, a charge does not know all of its wrong elements."""
         node, actual, constants = nodes[-1], restaged.actual, self._shipment.model.constants
         if restaged.has_inputs:
             feeds = {name: actual[name] for name in free_names(nodes) if name not in constants}
@@ -177,7 +177,7 @@ class _Walk:
         if restaged.is_whole:
             return ruling
         self._in_part += [node] * any(charge.wrong is not None for charge in ruling.charges)
-        return replace(ruling, charges=[replace(charge, wrong=None) for charge in ruling.charges])
+        return replace(ruling, charges=list(map(_of_a_sample, ruling.charges)))
 
     def _carry(self, node: Node, restaged: Restaged | None, is_watched: bool) -> dict[str, Value] | None:
         """Takes the device's elements where it set out to compute the same value. Returns the replay, if it did."""
@@ -234,6 +234,13 @@ class _Walk:
             error=figures.atol / figures.peak if figures.peak else min(figures.atol, 1.0),
             within_tolerance=is_within and not figures.stray,
         )
+
+
+def _of_a_sample(charge: Charge) -> Charge:
+    """It knows neither all of its wrong elements, nor a factor that they have in common."""
+    seen = charge.finding.evidence
+    seen = replace(seen, factor=None) if isinstance(seen, WrongValues) else seen
+    return replace(charge, finding=replace(charge.finding, evidence=seen), wrong=None)
 
 
 def _where_same(own: Array, there: Array, got: Array) -> Array:

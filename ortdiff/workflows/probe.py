@@ -12,6 +12,7 @@ import numpy as np
 
 from ortdiff import files
 from ortdiff.devices.build import Probed, write_site
+from ortdiff.devices.site import KINDS
 from ortdiff.errors import OrtdiffError
 from ortdiff.gate.config import ConfigSource
 from ortdiff.gate.options import Options
@@ -25,7 +26,6 @@ from ortdiff.text import listed
 from ortdiff.workflows import api
 from ortdiff.workflows.resolve import resolve_models
 
-KINDS = ("web", "web-jsep", "transformers.js")
 # What a site keeps. All else is chosen when its results are judged.
 OPTIONS = (
     *("inputs", "text", "text_pair", "image", "audio", "dims", "seed"),

@@ -93,7 +93,7 @@ def _judge_set(
     walked = walk_device(
         visit.shipment(number, job.model, feeds), halves, visit.checks(number, job.model), job.requests
     )
-    run, gaps = walked.run, _gaps(visit, adapter, number, walked)
+    run, gaps, cut = walked.run, _gaps(visit, adapter, number, walked), list[str]()
     if outputs := visit.outputs(number, run):
         shipped, cut = Result(run.standard.assess(outputs[0]), outputs[0]), outputs[1]
         found.notes += [words.cut_down(cut)] if cut else []
@@ -104,7 +104,9 @@ def _judge_set(
     else:
         raise _unfinished(visit, f"the device did not get as far as the model's outputs: {visit.result.stopped}")
     charges = with_hazards_come_true(run.ledger.cases)
-    facts = gather_on_cpu(run, shipped, charges, is_complete=not gaps and not run.is_corrected)
+    # The floor is held against the outputs' whole error, and measured around what the CPU really gives.
+    is_complete = not (gaps or cut or run.is_corrected)
+    facts = gather_on_cpu(run, shipped, charges, is_complete=is_complete)
     # The device's figures are each node's own error, so they cannot tell where the outputs' error grows.
     facts = replace(facts, origins={name: replace(origin, growth=()) for name, origin in facts.origins.items()})
     facts = with_shares(facts, run, charges, walked.shown)

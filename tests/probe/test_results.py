@@ -155,6 +155,14 @@ def test_a_result_is_judged_only_with_its_own_site_and_inputs(tmp_path):
         judged(site, RESULT)
 
 
+@pytest.mark.parametrize("change", [{"target": "ort-webgpu@lib"}, {"target": "web@page"}, {"digests": {"../x": ""}}])
+def test_a_site_names_no_code_and_nothing_outside_it(change, tmp_path):
+    manifest = shutil.copytree(SITE, tmp_path / "site") / "site.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
+    with pytest.raises(OrtdiffError, match=r"site\.json is damaged"):
+        ortdiff.compare(manifest.parent, config=False)
+
+
 def test_fix_rewrites_what_only_the_device_gets_wrong(tmp_path, monkeypatch):
     monkeypatch.setattr(probe_fix, "find_browser", lambda: None)  # as on a machine without one
     report = ortdiff.fix(SITE, tmp_path / "fixed.onnx", target=f"device:{RESULT}", config=False)
