@@ -15,7 +15,7 @@ from ortdiff.judge.saturation import saturation_error
 from ortdiff.judge.tolerance import DEFAULTS
 from ortdiff.judge.wgsl import FLOAT16, is_float
 from ortdiff.model.graph import Array, Model, Node, Value
-from ortdiff.model.quantised import INTEGER_PRODUCTS, plain_op
+from ortdiff.model.quantised import INTEGER_PRODUCTS, is_quantised_op, plain_op
 
 NOTICEABLE = DEFAULTS[FLOAT16]  # a relative error: what a cosine of 0.999 leaves
 FEWEST_LEVELS = 4  # two bits; with fewer, a tensor is little more than its sign
@@ -54,6 +54,7 @@ class Quantisers:
         self._model, self._has_original = model, has_original
         nodes = list(model.graph.all_nodes())
         self._quantiser_of = {node.inputs[0]: node for node in nodes if node.op == "QuantizeLinear"}
+        self._dequantised = self._upstream([name for node in nodes if is_quantised_op(node) for name in node.inputs])
         self._in_outputs = self._upstream(model.graph.outputs) if self._quantiser_of else set()
 
     def reads(self, node: Node) -> Sequence[str]:
@@ -127,8 +128,8 @@ class Quantisers:
             return None
         if node.op in _DYNAMIC:
             return self._outliers(node.inputs[0], value, Levels.spanning(value))
-        if not (levels := levels_of(node, self._model.constants)):
-            return None
+        if not (levels := levels_of(node, self._model.constants)) or node.outputs[0] not in self._dequantised:
+            return None  # levels that never stand for the values again, as an image's do, are what the model means
         return (
             self._clipped(node, value, levels, least_clipped)
             or self._erased(node.inputs[0], value, levels, node, value.size)
@@ -188,7 +189,11 @@ class Quantisers:
             if (name := pending.pop()) not in found:
                 found.add(name)
                 node = self._model.producers.get(name)
-                pending += [node.inputs[i] for i in ops.data_positions(node)] if node and node.op in _PASSING else []
+                pending += (
+                    [node.inputs[i] for i in ops.data_positions(node)]
+                    if node and node.op in {*_PASSING, "MaxPool"}
+                    else []
+                )
         return found
 
     def _dequantisers(self, node: Node) -> dict[str, Node]:

@@ -98,6 +98,11 @@ def test_one_clipped_element_is_no_fault_and_hides_none():
     assert "fault/changed-constant" in found(layer(W * 2), second, inputs)[0]
 
 
+def test_a_model_that_ends_in_levels_means_to_clip():
+    to_pixels = model([node("QuantizeLinear", "x step", "pixels")], X, constants={"step": np.float32(1 / 255)})
+    assert not ortdiff.compare(to_pixels, X, "ort:cpu").findings
+
+
 def test_a_relu_that_the_quantiser_took_over_is_no_clipping():
     first = layer(activation="Relu")
     second = converters.static(first, X)
