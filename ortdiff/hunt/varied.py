@@ -71,8 +71,9 @@ class Variations:
 
         def holed(_: str, value: Array) -> Array:
             hidden = random.random(value.shape) < _HOLES
-            hidden[..., -1] = False  # a row must keep something
-            return np.where(hidden, 1 - value.flat[0], value)
+            hidden[..., 0] = True  # under a causal mask, the first position then sees nothing at all
+            hidden[..., -1] = False
+            return np.where(hidden, value.mean() < 0.5, value)  # which of 0 and 1 hides is the rarer one
 
         changes: list[tuple[list[str], str, Callable[[str, Array], Array]]] = [
             (signals + counts, "all zero", lambda _, value: np.zeros_like(value)),

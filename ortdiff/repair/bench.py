@@ -239,7 +239,7 @@ class Bench:
         """With the written file's own time, and the original's trial, as far as there is time and they are known."""
         assert repaired.trial
         model, original = self.assignment.model, vars(self).get("before")
-        with suppress(KeyboardInterrupt):
+        try:
             if repaired.stopped != "interrupt" and self.assignment.deadline - time.monotonic() > 2 * self.slowest:
                 self.tell("running the written file")
                 again = self.timed(written)
@@ -249,6 +249,8 @@ class Bench:
                 repaired = replace(repaired, trial=Trial(results, again.seconds))
                 is_refused = model.stated.mistyped or self.assignment.main.refusals(model)
                 original = Trial({self.given[0]: Result(None)}) if is_refused else self.before
+        except KeyboardInterrupt:
+            repaired = replace(repaired, stopped="interrupt")
         return repaired, original
 
     def compare(self, changes: Sequence[Change], *, may_stop: bool) -> Comparison:

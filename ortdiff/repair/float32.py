@@ -5,16 +5,14 @@ from collections.abc import Iterable
 import numpy as np
 import onnx_ir as ir
 
+from ortdiff.judge import ops
 from ortdiff.repair.draft import Draft, set_constant
 from ortdiff.repair.edit import FLOAT16, FLOAT32
 from ortdiff.repair.retype import Retyping, can_retype, float_type, read_types, uses_type
-from ortdiff.repair.schemas import is_op, op_set
+from ortdiff.repair.schemas import is_op
 
-MOVING = op_set(
-    "Cast Concat DepthToSpace Dropout Expand Flatten Gather GatherElements GatherND Identity Pad Reshape Slice "
-    "SpaceToDepth Split Squeeze Tile Transpose Trilu Unsqueeze Where"
-)
-PRODUCTS = op_set("Conv ConvTranspose Einsum FusedConv FusedMatMul Gemm GRU LSTM MatMul MatMulNBits RNN")
+MOVING = ops.MOVING | {"Cast"}
+PRODUCTS = ops.PRODUCTS | {"GRU", "LSTM", "RNN"}
 
 
 def widen(draft: Draft, names: Iterable[str]) -> list[str]:

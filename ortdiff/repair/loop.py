@@ -188,11 +188,12 @@ class Loop:
         for finding in findings:
             if not finding.fix or finding.fix.action not in _TRIED or not finding.nodes:
                 continue
+            is_urgent = finding.kind in DEFECTS and not self._best
             may_widen = finding.fix.action == WIDEN or (finding.kind == "fault" and self._is_careful)
             if may_widen and (widened := self._precision.for_finding(finding, [*self._changes, *compared])):
                 self._changes += widened
                 self._is_careful = True
-            elif (finding.fix.action != WIDEN or finding.kind == "fault") and (self._has_time() or not self._best):
+            elif (finding.fix.action != WIDEN or finding.kind == "fault") and (self._has_time() or is_urgent):
                 self._rewrite(finding, compared)
 
     def _rewrite(self, finding: Finding, compared: Sequence[Change]) -> None:

@@ -34,7 +34,7 @@ def masked(draft: Draft) -> set[ir.Value]:
 
 
 def _ends_at(node: ir.Node, position: int, ending: set[ir.Value]) -> bool:
-    if node.op_type in _ENDS or (node.op_type.endswith("Attention") and position > 2):
+    if node.op_type in _ENDS or (node.op_type in ops.ATTENDING and position > 2):
         return True
     return node.op_type in _CARRYING and all(value in ending or not float_type(value) for value in node.outputs)
 

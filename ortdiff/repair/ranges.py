@@ -12,6 +12,7 @@ from ortdiff.judge.metrics import largest_finite
 from ortdiff.judge.predictions import LARGE_ANGLE, lossy_sum
 from ortdiff.judge.softmax import axes_of
 from ortdiff.judge.terms import SUMS, terms_of
+from ortdiff.judge.tolerance import is_whole
 from ortdiff.judge.wgsl import FLOAT16, is_float
 from ortdiff.model.graph import Array, Node
 from ortdiff.repair.masks import MASK
@@ -27,7 +28,7 @@ class Ranges:
     """Nodes go by their names. `masks` are the tensors in which a huge number only hides a score."""
 
     def __init__(self, masks: Collection[str]) -> None:
-        self._masks = masks
+        self._masks, self._scaled = set(masks), set[str]()
         self._peaks: dict[str, float] = {}  # of this set's tensors
         self._is_given = True
         self.ran: set[str] = set()
@@ -52,6 +53,9 @@ class Ranges:
             return
         if terms:
             self.terms[node.name].append(terms)
+        if not self._masks.isdisjoint(node.writes) and self._scales(node, inputs):
+            self._scaled.update(node.writes)
+            self._masks -= self._scaled
         if self._is_extreme(node, inputs, outputs, terms):
             self.extreme.add(node.name)
         if self._is_given and outputs[0].size:
@@ -62,6 +66,12 @@ class Ranges:
                 self.stalling.add(node.name)
             if node.op in ops.PERIODIC and self._peak(node.inputs[0], inputs[0]) > LARGE_ANGLE:
                 self.large_angles.add(node.name)
+
+    def _scales(self, node: Node, inputs: Sequence[Array]) -> bool:
+        """A huge number that multiplies data, and not zeros and ones, is no mask after all."""
+        others = [value for name, value in zip(node.inputs, inputs, strict=True) if name not in self._masks]
+        is_scaling = node.op in ("Mul", "Div") and any(value.size > 1 and not is_whole(value) for value in others)
+        return is_scaling or not self._scaled.isdisjoint(node.inputs)
 
     def _is_extreme(self, node: Node, inputs: Sequence[Array], outputs: Sequence[Array], terms: int) -> bool:
         room = HEADROOM if self._is_given else DRIFT

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -41,7 +41,8 @@ class Sample:
     standard: Standard
     work: float
     breaks_ground: bool  # it ran a node that no earlier set did
-    floors: dict[str, Floor] | None = None  # of the outputs that float32 alone moves beyond tolerance
+    floors: dict[str, Floor] = field(default_factory=dict)  # of the outputs that float32 alone moves beyond tolerance
+    beyond_floor: list[Result] = field(default_factory=list)  # those for which none was found
 
     def feeds_for(self, model: Model) -> dict[str, Value]:
         return typed(self.feeds, declared_inputs(model))
@@ -77,9 +78,11 @@ class Sample:
         """
         if result.passes or not result.assessment:
             return result
-        if wide is None and not self.label and self.floors is None and result.error() < np.inf:
+        is_new = not any(result is other for other in self.beyond_floor)
+        if wide is None and not self.label and not self.floors and is_new and result.error() < np.inf:
+            self.beyond_floor.append(result)
             self.floors = {name: f for name, f in measure_floors(self.run, result.outputs).items() if f.admits}
-        floors, seen = self.floors or {}, result
+        floors, seen = self.floors, result
         if not floors.keys() >= set(result.assessment.failing):
             return result
         if wide is not None:

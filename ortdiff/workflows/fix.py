@@ -15,6 +15,7 @@ import numpy as np
 from ortdiff import files
 from ortdiff.devices.site import site_of
 from ortdiff.errors import OrtdiffError
+from ortdiff.evidence import TargetError
 from ortdiff.findings import Finding
 from ortdiff.gate.config import ConfigSource
 from ortdiff.gate.decide import apply_gate
@@ -141,8 +142,12 @@ def fix_and_report(
                 repaired = Loop(bench).run()
                 break
         if repaired.changes:
-            bench.tell(f"writing {output.name}")
-            original.save(bench.built(repaired.changes)[0], output)
+            try:
+                bench.tell(f"writing {output.name}")
+                original.save(bench.built(repaired.changes)[0], output)
+            except KeyboardInterrupt:  # the first Ctrl-C asks for just this
+                repaired = replace(repaired, stopped="interrupt")
+                original.save(bench.built(repaired.changes)[0], output)
             written = load_model(output)
             repaired, first = bench.finished(repaired, written)
             comparison = _held_to_the_original(repaired, bench.assignment)
@@ -209,8 +214,11 @@ def _held_to_the_original(repaired: "Repaired", assignment: "Assignment") -> Com
     assert repaired.trial
     main, outputs = assignment.main, repaired.trial.worst.assessment
     comparison = repaired.comparison or Comparison([TargetReport(main.name, main.description, "outputs")], [], [])
-    if outputs is None or any(finding.kind == "output" for finding in comparison.findings):
+    if any(finding.kind == "output" for finding in comparison.findings):
         return comparison
+    if outputs is None:
+        failure = Finding("output/no-outputs", (), TargetError(repaired.trial.worst.failure or ""), size=1.0)
+        return replace(comparison, findings=[*comparison.findings, failure])
     findings, labels = list(comparison.findings), [each.label for each in repaired.trial.failing if each.label]
     notes = [f"The outputs fail on varied inputs: {'; '.join(labels)}."] * bool(labels) + comparison.notes
     for output in (outputs.outputs[name] for name in outputs.failing[:1]):

@@ -170,6 +170,12 @@ def test_a_huge_constant_that_reaches_no_softmax_is_no_mask():
     assert_holds(proto, feeds, 0.01)
 
 
+def test_a_huge_factor_before_a_softmax_is_no_mask():
+    feeds = {"x": 1e-3 * normal(4, 20)}
+    proto = model([node("Mul", "x giga", "s"), node("Softmax", "s", "y")], feeds, None, {"giga": np.float32(1e9)})
+    assert causes(fixed(proto, feeds, to="float16")) == {"s": "headroom", "y": "headroom"}
+
+
 def test_a_row_that_is_all_masked_stays_finite():
     feeds = {"x": normal(4, 20) - 40, "hidden": (normal(4, 20, seed=1) > 0).astype(np.float32)}
     nodes = [node("Mul", "hidden lowest", "mask"), node("Add", "x mask", "scores"), node("Softmax", "scores", "y")]
