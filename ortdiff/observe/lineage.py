@@ -9,7 +9,7 @@ from ortdiff.judge.compare import tensors_in
 from ortdiff.judge.observation import History
 from ortdiff.judge.trail import find_trail
 from ortdiff.judge.wgsl import FLOAT16, FLOAT32, Precision, is_float, precision_of
-from ortdiff.model.graph import Model, Node, Value
+from ortdiff.model.graph import Model, Node, Value, tensor
 
 _TO_A_DIVISOR = ops.VIEWS | ops.CASTING | {"Sqrt", "Expand"}
 
@@ -69,7 +69,7 @@ class Lineage:
             self._last_inexact.update(dict.fromkeys(node.writes, nearest))
 
     def is_bookkeeping(self, node: Node, expected: Mapping[str, Value]) -> bool:
-        """Views, containers and arithmetic on shapes, which no runtime is expected to run on the GPU."""
+        """What no runtime is expected to run on the GPU: views, containers, arithmetic on shapes, resizing a mask."""
         if node.op in ops.SHAPE_READERS or (
             self._from_shapes.issuperset(node.inputs[:1] if node.op in ops.RESIZING else node.reads)
             and all(
@@ -78,6 +78,8 @@ class Lineage:
         ):
             self._from_shapes.update(node.writes)
             return True
+        if ops.is_nearest_resize(node):
+            return tensor(expected[node.writes[0]]).dtype == np.uint8
         return node.op in ops.VIEWS or node.op.startswith(("Sequence", "Optional"))
 
     def history(self, node: Node, is_bookkeeping: bool) -> History:
