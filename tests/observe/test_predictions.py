@@ -81,7 +81,7 @@ def test_a_hazard_and_its_safe_counterpart(name):
     assert (hazard.rule, hazard.nodes[-1]) == (f"hazard/{name.partition(',')[0]}", "at")
     assert hazard.message
     assert hazard.fix
-    assert [each.rule for each in safe.findings if each.kind == "hazard"] == ["hazard/clipped"] * (name == "quantiser")
+    assert [each.rule for each in safe.findings if each.kind == "hazard"] == []
 
 
 @pytest.mark.parametrize(
