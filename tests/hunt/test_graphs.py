@@ -128,9 +128,11 @@ def test_a_wrong_fusion_is_found_as_shipped():
 
 
 def test_a_neighbours_defect_and_a_failure_that_does_not_repeat_are_no_findings():
+    mishaps = ["the runtime's process crashed (Killed)"]
+
     def unlucky(node, inputs, runtime):
-        if type(runtime).runs == 5:
-            raise RuntimeError("the runtime's process crashed (Killed)")
+        if mishaps and len(runtime.piece.nodes) == 1:
+            raise RuntimeError(mishaps.pop())
         return node.op in ("Relu", "Mul", "Add")
 
     report = hunt(unlucky, op="Exp", seconds=80)
