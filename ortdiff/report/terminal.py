@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rich.segment import Segment
 from rich.style import Style
 
-from ortdiff.findings import CAUSES
+from ortdiff.findings import CAUSES, OF_THE_FILE
 from ortdiff.report import drilldown, generation, reasons, summary
 from ortdiff.report.data import FindingReport, Report
 from ortdiff.report.lines import BOLD, DIM, GREEN, RED, VERDICT_STYLES, YELLOW, Line, indent, paragraph
@@ -147,6 +147,7 @@ class _Screen:
         kind, margin = Segment(f"{finding.kind:<{KIND_WIDTH}}", style), indent(KIND_WIDTH)
         lines = self._text(summary.blamed(finding, self._label), 2 if brief else 4, BOLD, kind)
         gloss = "if converted" if finding.rule == "hazard/float16-unfit" else GLOSSES.get(finding.kind)
+        gloss = None if finding.rule.startswith(OF_THE_FILE) else gloss  # no GPU has a part in those
         if circumstances := "; ".join(filter(None, (gloss, summary.circumstances(finding, self._report)))):
             room = self._width - sum(cells(segment.text) for segment in lines[-1]) - cells(circumstances)
             tail = [indent(room), Segment(circumstances, DIM)]
