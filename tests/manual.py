@@ -119,11 +119,6 @@ def _for_inputs(folder):
         np.savez(folder / f"{name}.npz", ids=feeds["ids"], mask=feeds["mask"])
 
 
-def _with_a_runtime_bug(folder):
-    (folder / "model.onnx").write_bytes((ROOT / "examples/detector.onnx").read_bytes())
-    np.savez(folder / "x.npz", x=np.load(ROOT / "examples/detector.npy"))
-
-
 def _for_kernels(folder):
     """The page's own snippets are the kernels, so the model has each of their ops."""
     nodes = [node("Tanh", "x", "squashed"), node("Trilu", "squashed", "y")]
@@ -135,6 +130,5 @@ _OWN_FILES = {
     "docs/guides/check-your-application.md": lambda to: shutil.copytree(ROOT / "tests/record/format_1", to / "rec"),
     "docs/generate.md": _for_generation,
     "docs/inputs.md": _for_inputs,
-    "docs/workarounds.md": _with_a_runtime_bug,
     "docs/kernels.md": _for_kernels,
 }

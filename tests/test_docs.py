@@ -27,6 +27,7 @@ NOT_RUN = {
     r"^scripts/check": "it runs this suite",
     r"^python benchmarks/": "it downloads large models and takes minutes",
     r"record http:": "it waits for a person to use the page",
+    r"^ortdiff bisect model\.onnx .*@": "the guide to reporting a bug runs such a search, and browsers are slow",
     r"--serve ": "it waits for a person's browser or phone",
     r"http\.server": "it serves until it is stopped",
 }
@@ -106,6 +107,8 @@ def test_a_page_works_as_written(page, tmp_path, monkeypatch, capsys):
                 run_javascript(step.text)
             case "json":
                 json.loads(step.text)
+            case "text":  # what a run on some other model printed
+                pass
             case "toml":  # the commands after it read it
                 Path("ortdiff.toml").write_text(step.text)
             case other:
