@@ -47,7 +47,8 @@ DEFECTS: tuple[Kind, ...] = ("fault", "boundary")
 CAUSES: tuple[Kind, ...] = (*DEFECTS, "precision")  # the kinds whose effect on the outputs is measured
 
 # Rules that begin so have their cause in the file, whichever target runs it.
-OF_THE_FILE = ("fault/changed", "fault/invalid-types", "precision/erased", "precision/clipped", "precision/outlier")
+_LOSSES = [f"{kind}/{name}" for kind in ("precision", "hazard") for name in ("erased", "clipped", "outlier")]
+OF_THE_FILE = ("fault/changed", "hazard/changed", "fault/invalid-types", *_LOSSES)
 
 
 @dataclass(frozen=True)
