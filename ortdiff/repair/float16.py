@@ -91,8 +91,8 @@ def computes_in_float16(draft: Draft) -> bool:
     return any(uses_type(node, FLOAT16) and node.op_type not in {*MOVING, "Constant"} for node in draft.nodes.values())
 
 
-def holds_float16(draft: Draft) -> bool:
-    return any(float_type(value) == FLOAT16 for value in draft.values())
+def holds(draft: Draft, dtype: ir.DataType) -> bool:
+    return any(float_type(value) == dtype for value in draft.values())
 
 
 def _deciding(draft: Draft) -> set[ir.Node]:

@@ -68,12 +68,13 @@ class Precision:
         draft, ranges = self._draft, self._bench.ranges
         _ = self._bench.varied
         angles = protection.ancestors([draft.nodes[name] for name in ranges.large_angles & draft.nodes.keys()])
+        sums = [*self._free_sums(), *protection.accumulators(draft)]
         reasons: dict[Precaution, Collection[str]] = {
             "not-run": [name for name in self.candidates if name not in ranges.ran] if self._converts else [],
             "amplified": _names(protection.before_sizes(draft) | protection.before_angles(draft) | angles),
             "headroom": in_every_layer(draft, ranges.extreme),
             "epsilon": _names(protection.around_epsilons(draft)),
-            "long-sum": [*_names(protection.after_sums([*self._free_sums()])), *in_every_layer(draft, ranges.stalling)],
+            "long-sum": [*_names(protection.after_sums(sums)), *in_every_layer(draft, ranges.stalling)],
         }
         found = self.positions(only_deciding=False)
         for why, names in reasons.items():

@@ -14,12 +14,13 @@ from ortdiff.repair.draft import Draft, is_weight
 from ortdiff.repair.edit import contents, single_number
 from ortdiff.repair.float32 import MOVING, PRODUCTS
 from ortdiff.repair.retype import float_type
-from ortdiff.repair.schemas import is_op, op_set
+from ortdiff.repair.schemas import is_op, op_set, subgraphs
 from ortdiff.repair.steps import is_rounding
 
 _GUARDS = ("Add", "Max", "Clip", "Where")
 _POWERS = op_set("Abs Neg Pow Reciprocal Relu Sqrt")
 _SUMMING = ops.AVERAGING | op_set("Add ReduceL1 ReduceL2 ReduceSum ReduceSumSquare ReduceMax Sum")
+_NEAR = 4  # nodes from a square to the filter bank that sums it
 _SIZES = {"Range": 0, "ConstantOfShape": 0, "Expand": 1, "Reshape": 1, "Tile": 1, "Pad": 1}  # from this input on
 
 
@@ -41,6 +42,19 @@ def after_sums(sums: Iterable[ir.Node]) -> set[ir.Node]:
     """With the nodes whose values grow as the sums do, up to one that divides by the count or mixes them with data."""
     growing = [node for node in sums if node.op_type not in ops.AVERAGING | {"Softmax", "LogSoftmax"}]
     return {*sums, *_spread(growing, _readers, _keeps_scale)}
+
+
+def accumulators(draft: Draft) -> list[ir.Node]:
+    """The nodes of a Loop or Scan that add to what it carries, however often it goes round."""
+    bodies = (body for node in draft.nodes.values() if is_op(node, "Loop", "Scan") for body in subgraphs(node))
+    return [
+        node
+        for body in bodies
+        for node in body
+        if is_op(node, "Add", "Sub", "Sum")
+        and any(value in body.inputs for value in node.inputs)
+        and any(value.is_graph_output() for each in _spread([node], _readers, _keeps_scale) for value in each.outputs)
+    ]
 
 
 def before_sizes(draft: Draft) -> set[ir.Node]:
@@ -99,14 +113,19 @@ def _keeps_scale(node: ir.Node) -> bool:
 
 
 def _keeps_size(node: ir.Node) -> bool:
-    """It is part of a norm or a power spectrum. An Add is only where it sums such parts."""
-    if is_op(node, "Add"):
-        return all(map(_is_square, _makers(node))) or any(map(_is_epsilon, node.inputs))
-    return _is_square(node) or node.op_type in _SUMMING | MOVING | {"Sqrt", "Abs"}
+    """It is part of a norm or a power spectrum. An Add or a product is only where it sums such parts."""
+    if is_op(node, "Add") or node.op_type in PRODUCTS:
+        return any(map(_is_epsilon, node.inputs)) or _sums_powers(node, _NEAR)
+    return _is_power(node) or node.op_type in _SUMMING | MOVING | {"Sqrt"}
 
 
-def _is_square(node: ir.Node) -> bool:
-    return is_op(node, "Pow") or (is_op(node, "Mul") and node.inputs[0] is node.inputs[1])
+def _sums_powers(node: ir.Node, depth: int) -> bool:
+    is_passing = depth and (node.op_type in _SUMMING | PRODUCTS or _keeps_scale(node))
+    return _is_power(node) or bool(is_passing and any(_sums_powers(maker, depth - 1) for maker in _makers(node)))
+
+
+def _is_power(node: ir.Node) -> bool:
+    return is_op(node, "Pow", "Abs") or (is_op(node, "Mul") and node.inputs[0] is node.inputs[1])
 
 
 def _is_epsilon(value: ir.Value | None) -> bool:

@@ -17,7 +17,7 @@ def try_varied(bench: Bench, changes: Sequence[Change]) -> list[Sample]:
     samples = sorted(bench.varied, key=lambda sample: sample.work)
     has_deadline = bench.assignment.deadline < math.inf
     until = time.monotonic() + (bench.left / 2 if has_deadline else max(SECONDS, TRIALS * bench.slowest))
-    pace = bench.slowest / sum(sample.work for sample in bench.given) if samples else 0.0  # seconds for a unit of work
+    pace = bench.slowest / max(1.0, sum(sample.work for sample in bench.given))  # seconds for a unit of work
 
     def in_time() -> Iterator[Sample]:
         nonlocal pace

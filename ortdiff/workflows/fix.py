@@ -167,14 +167,15 @@ def fix_and_report(
 
 
 def _check_conversion(to: Conversion | None, draft: "Draft", name: str) -> None:
-    from ortdiff.repair.float16 import computes_in_float16, holds_float16, weights
+    from ortdiff.repair.edit import FLOAT16, FLOAT32
+    from ortdiff.repair.float16 import computes_in_float16, holds, weights
 
     if to in ("float16", "float16-weights") and computes_in_float16(draft):
         raise OrtdiffError(f"{name} already computes in float16; leave out --to, or give the float32 model")
     if to == "float16-weights" and not weights(draft):
         raise OrtdiffError(f"{name} has no float32 weights that float16 can hold; leave out --to")
-    if to == "float32" and not holds_float16(draft):
-        raise OrtdiffError(f"{name} has no float16 in it; leave out --to")
+    if to and not holds(draft, FLOAT16 if to == "float32" else FLOAT32):
+        raise OrtdiffError(f"{name} has no {'float16' if to == 'float32' else 'float32'} in it; leave out --to")
 
 
 def _assignment(job: "Job", draft: "Draft", main: str) -> "Assignment":

@@ -113,13 +113,15 @@ def test_an_exported_atan2_of_an_empty_bin():
     [
         [node("ReduceL2", "v", "n", axes=[1]), node("Clip", "n eps", "c"), node("Div", "v c", "y")],
         [node("Mul", "v v", "n"), node("Add", "n eps", "c"), node("Log", "c", "y")],
+        [node("Mul", "v v", "n"), node("MatMul", "n bank", "m"), node("Max", "m eps", "c"), node("Log", "c", "y")],
         [node("Abs", "v", "n"), node("Max", "n eps", "c"), node("Reciprocal", "c", "r"), node("Mul", "v r", "y")],
     ],
 )
 def test_an_epsilon_keeps_float32_through_what_it_guards(guarded, monkeypatch):
     monkeypatch.setattr(Bench, "varied", [])  # the graph alone tells
     feeds = {"x": normal(8, 32)}
-    proto = model([node("MatMul", "x w", "v"), *guarded], feeds, None, {"w": normal(32, 4), "eps": np.float32(1e-12)})
+    constants = {"w": normal(32, 4), "bank": abs(normal(4, 2)), "eps": np.float32(1e-12)}
+    proto = model([node("MatMul", "x w", "v"), *guarded], feeds, None, constants)
     assert widened(fixed(proto, feeds, to="float16")) == {each.name for each in guarded}
     assert_holds(proto, {"x": feeds["x"] * np.float32([0, 1] * 4)[:, None]}, 0.05)
 
@@ -133,6 +135,14 @@ def test_a_sum_over_a_free_dimension_is_sized_for_a_large_one(tail):
     report = fixed(free(proto, "", "", "t"), feeds, target, to="float16")
     assert widened(report) == {each.name for each in tail}
     assert_holds(proto, {"x": normal(1, 3, 200_000)}, 0.02)
+
+
+def test_a_loop_adds_in_float32_however_few_rounds_it_was_given():
+    feeds = {"x": normal(12), "count": np.array(3)}
+    carried = {"i": np.array(0), "go": np.array(True), "v": feeds["x"]}
+    body = graph([node("Identity", "go", "again"), node("Add", "v x", "sum")], carried, "again sum")
+    proto = model([node("Loop", "count _ x", "y", body=body)], feeds)
+    assert causes(fixed(proto, feeds, to="float16")) == {"sum": "long-sum"}
 
 
 @pytest.mark.parametrize("is_reachable", [True, False])
