@@ -52,6 +52,12 @@ def joined(draft: Draft, chosen: set[ir.Node]) -> set[ir.Node]:
     order = list(draft.model.graph.all_nodes())
     after = _reached(order, chosen, forwards=True)
     before = _reached(order[::-1], chosen, forwards=False)
+    # A decision gains nothing from float16, and rounding its operand first can only flip it.
+    chosen = chosen | {
+        node
+        for node in order
+        if node.op_type in ops.COMPARING | ops.RANKING and not after.isdisjoint(_neighbours(node, forwards=False))
+    }
     gaps = {
         node
         for node in order

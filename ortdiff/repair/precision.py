@@ -142,10 +142,18 @@ class Precision:
 def lowered(groups: Sequence[Group], passes: Callable[[set[str]], bool], has_time: Callable[[], bool]) -> set[str]:
     """The nodes of as many groups as pass together, given that none does and all do not.
 
-    The main ones with the most to gain for their risk go first. A lot that fails is split where half of its risk lies.
+    The main ones with the most to gain for their risk go first, and the slightest last.
+    A lot that fails is split where half of its risk lies.
     """
     total, kept, trials = sum(group.gain for group in groups), set[str](), 0
-    pending = [(sorted(groups, key=lambda group: (not group.is_main, group.risk / (group.gain or 1))), True)]
+    pending = [
+        (
+            sorted(
+                groups, key=lambda group: (not group.is_main, group.gain < total / 100, group.risk / (group.gain or 1))
+            ),
+            True,
+        )
+    ]
     while pending and trials < MAX_TRIALS and has_time():
         lot, must_fail = pending.pop()
         if trials > 1 and sum(group.gain for group in lot) < NEGLIGIBLE * total:
