@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ortdiff.workflows.record import record
 
 __all__ = ["Matrix", "OrtdiffError", "Report", "assert_passes", "bisect", "compare", "fix", "hunt", "probe", "record"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # ONNX Runtime would report each of our many sessions to its maker, and leave files for that in the temporary folder.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
