@@ -586,3 +586,58 @@ def test_a_blend_of_ties_helps_no_output_to_meet_a_requirement():
     held = standard(proto, feeds, require="distance<=0.1")
     assert passes(held, {"y": np.float32([0] * 8 + [0.9])})
     assert not passes(held, {"y": np.float32([0] * 8 + [0.89])})
+
+
+def test_a_peak_that_rounding_moves_is_followed():
+    nodes = node("Tanh", "x", "s"), node("ReduceMax", "s", "best"), node("Equal", "s best", "y")
+    x = changed(normal(9000) / 9, [0, 1], [0.7, 0.7 - HAIR])
+    output = standard(*case(*nodes, x=x), {"s": lambda s: nudged(s, 1)}).outputs["y"]
+    assert (np.flatnonzero(output.expected).tolist(), output.followed) == ([1], 2)
+
+
+@pytest.mark.parametrize(("like", "is_choice"), [(np.int64(0), True), (np.float16(0), False)])
+def test_a_cast_chooses_only_if_it_gives_whole_numbers(like, is_choice):
+    cast = case(node("Neg", "x", "s"), node("CastLike", "s like", "y"), x=np.float32([HAIR - 2, 0.3]), like=like)
+    assert (standard(*cast).outputs["y"].ties is not None) == is_choice
+
+
+def test_a_constant_is_not_rounded_and_a_large_mask_is_not_searched_ahead():
+    (choice,) = standard(*masked(np.float32([0.5 + HAIR, 0.1]))).outputs["m"].ties.choices.values()
+    assert list(choice.roundings) == [0]
+    assert standard(*masked(np.full(2**20 + 1, 0.7, np.float32))).outputs["m"].ties
+
+
+@pytest.mark.parametrize(("options", "has_ties"), [({}, False), ({"atol": 0.1}, True)])
+def test_an_operand_beyond_tolerance_has_no_ties(options, has_ties):
+    nodes = node("Tanh", "x", "t"), node("Mul", "t k", "p"), node("Sin", "p", "s"), node("ArgMax", "s", "y")
+    held = standard(*case(*nodes, x=normal(50), k=np.float32(3e4)), {"t": lambda t: np.nextafter(t, 2)}, **options)
+    assert (held.outputs["y"].ties is not None) == has_ties
+
+
+def test_the_reference_runs_again_with_the_same_random_draws():
+    nodes = node("RandomUniformLike", "x", "r"), node("Where", "m r zero", "y")
+    held = standard(*masked(np.float32([0.5 - HAIR, 0.9]), *nodes, outputs="y r", zero=np.float32(0)))
+    drawn = held.outputs["r"].expected
+    assert report(held, {"y": drawn, "r": drawn}).atol == 0
+
+
+def test_a_tolerance_that_is_set_leaves_ranks_and_thresholds_their_ties():
+    assert passes(standard(*top(), atol=1e-3), rows([1, 3, 2, 4, 6]))
+    assert not passes(standard(*top(), atol=0), rows([1, 3, 2, 4, 6]))
+
+
+def test_the_reference_follows_a_suppression_that_keeps_another_number_of_boxes():
+    nodes = node("Tanh", "s", "t"), node("Unsqueeze", "t lead", "s3"), *suppression()[1:]
+    scores = np.append(SCORES, normal(3000) / 99 + 0.3)
+    boxes = np.concatenate([BOXES, np.tile(BOXES[0], (3000, 1))])
+    selection = suppressed(*nodes, limit=np.tanh(SCORES[4]) + HAIR / 2, scores=scores, boxes=boxes)
+    output = standard(*selection, {"t": lambda t: nudged(t, 4)}).outputs["confidence"]
+    assert (len(output.expected), output.followed) == (4, 1)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "has_ties"), [(np.float32, 3000, True), (np.float16, 30, True), (np.float16, 3000, False)]
+)
+def test_counts_tie_only_where_their_type_has_fractions(dtype, size, has_ties):
+    picture, _ = image(dtype, TensorProto.INT64, gain=size)
+    assert (standard(*picture).outputs["y"].ties is not None) == has_ties
