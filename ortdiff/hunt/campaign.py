@@ -12,12 +12,12 @@ from dataclasses import replace
 from ortdiff.errors import OrtdiffError
 from ortdiff.findings import Remark
 from ortdiff.hunt.clock import Clock, TimeIsUp
-from ortdiff.hunt.defect import Defect
+from ortdiff.hunt.defect import Defect, Form
 from ortdiff.hunt.draw import Recipe, Unsuitable
 from ortdiff.hunt.examine import Failure, Fate, examine
 from ortdiff.hunt.investigate import Investigation
 from ortdiff.hunt.sketch import Drawn, Scope, Sketch, build
-from ortdiff.hunts import KeptDefect
+from ortdiff.hunts import KeptDefect, Need
 from ortdiff.targets.base import Target
 
 _DRAWS = 20  # for one graph, until its choices fit together
@@ -168,7 +168,9 @@ class Campaign:
                 inquiry.shrink()
             finally:
                 defect.failure, defect.forms = inquiry.best, [inquiry.needs(tries_values=False)]
-            if not self._is_merged(defect):
+            # A defect of special values also shows among ordinary ones, if there are enough of them.
+            luck = (Need("values", ("normal",)),) * inquiry.is_luck()
+            if not self._is_merged(defect, defect.forms[0] + luck):
                 self.defects += [defect] * (defect not in self.defects)
                 defect.is_shrunk = True
                 defect.ops = inquiry.ops_among(siblings)
@@ -196,10 +198,10 @@ class Campaign:
                 return False
             inquiry.best = rest
 
-    def _is_merged(self, defect: Defect) -> bool:
+    def _is_merged(self, defect: Defect, form: Form) -> bool:
         for known in self.defects:
-            if known is not defect and known.is_shrunk and known.is_shown_by(defect.failure, defect.forms[0]):
-                known.forms += defect.forms
+            if known is not defect and known.is_shrunk and known.is_shown_by(defect.failure, form):
+                known.forms.append(form)
                 if defect in self.defects and not defect.kept_name:
                     self.defects.remove(defect)
                 return True

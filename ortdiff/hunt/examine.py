@@ -58,7 +58,7 @@ class Failure:
         """What stays the same while a defect shrinks."""
         if not isinstance(error := self.finding.evidence, TargetError):
             return self.rule + " as shipped" * self.finding.only_as_shipped
-        own = {word for node in self.drawn.model.graph.nodes for word in (node.op, *node.name.split("_"))}
+        own = {word for node in self.drawn.model.graph.nodes for word in (node.op, "token")}
         words = re.findall("[A-Za-z]{3,}", _PREAMBLE.sub("", error.error))
         return " ".join([word for word in words if word not in own][:_TELLING_WORDS])
 

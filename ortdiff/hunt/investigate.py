@@ -63,6 +63,13 @@ class Investigation:
             needs.append(Need(name, tuple(values), name in drawn.sizes))
         return tuple(needs)
 
+    def is_luck(self) -> bool:
+        """Ordinary values show it, but only these."""
+        sketch = self.best.drawn.sketch
+        return not (
+            self.best.is_error or "values" in sketch.choices or self.shown(replace(sketch, seed=sketch.seed + 2))
+        )
+
     def ops_among(self, ops: Sequence[str]) -> tuple[str, ...]:
         """Those that share the kernel. What takes special values is one op's formula."""
         sketch = self.best.drawn.sketch

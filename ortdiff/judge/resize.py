@@ -28,6 +28,10 @@ class Axis:
     divisor: float | None  # where the coordinate is a plain quotient
     is_on_edge: Array  # a few ULP decide whether it lies in the input
 
+    @property
+    def is_outside(self) -> Array:
+        return (self.coordinate < 0) | (self.coordinate > self.length - 1)
+
     def sample(self, mask: Array, index: int, read: int) -> Sample:
         lengths, coordinate = (self.length, self.exact.size), float(self.coordinate[index])
         return Sample(where(mask), self.number, lengths, index, self.divisor, coordinate, read, int(self.exact[index]))
@@ -86,6 +90,7 @@ def misread(node: Node, inputs: Sequence[Array], actual: Array, replayed: Array)
     for axis in axes if node.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize" else ():
         is_filled = np.moveaxis(actual == node.attributes.get("extrapolation_value", 0), axis.number, -1)
         np.moveaxis(unexplained, axis.number, -1)[is_filled & axis.is_on_edge] = False
+        np.moveaxis(unexplained, axis.number, -1)[~is_filled & axis.is_outside & ~axis.is_on_edge] = True
     if unexplained.any():
         reading = _reading(data, axes, actual, unexplained)
         return charge_elements("fault/wrong-sample", [node], reading, "avoid-kernel", unexplained)
@@ -97,8 +102,7 @@ def read_exactly(node: Node, inputs: Sequence[Array], shape: tuple[int, ...]) ->
     result = np.array(_read(inputs[0], axes, [axis.exact for axis in axes]))
     if node.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         for axis in axes:
-            outside = (axis.coordinate < 0) | (axis.coordinate > axis.length - 1)
-            np.moveaxis(result, axis.number, -1)[..., outside] = node.attributes.get("extrapolation_value", 0)
+            np.moveaxis(result, axis.number, -1)[..., axis.is_outside] = node.attributes.get("extrapolation_value", 0)
     return result
 
 

@@ -45,6 +45,12 @@ def test_a_cropped_sample_on_the_very_edge_may_be_extrapolated(index, expected):
     assert is_fault([resize], 1 + normal(11) ** 2, lambda y: y * (np.arange(16) != index), **constants) == expected
 
 
+def test_reading_the_edge_in_place_of_extrapolating_is_a_fault():
+    resize = node("Resize", "x roi _ sizes", "y", coordinate_transformation_mode="tf_crop_and_resize")
+    x, constants = 1 + normal(11) ** 2, {"roi": np.float32([-0.5, 1]), "sizes": np.array([16])}
+    assert is_fault([resize], x, lambda y: np.where(y == 0, x[0], y), **constants)
+
+
 @pytest.mark.parametrize(("error", "expected"), [(5e-5, False), (2e-2, True)])
 def test_a_cubics_negative_weights_do_not_cancel_what_its_coordinates_may_cost(error, expected):
     x = np.zeros((1025, 4), np.float32)
