@@ -179,6 +179,8 @@ class Campaign:
                     or self._clock.elapsed < started + _SHARE_FOR_AN_ERROR * self._clock.seconds
                 ):
                     defect.forms[0] = inquiry.needs()
+                    inquiry.settle(defect.forms[0])
+                    defect.failure = inquiry.best
         self._open.discard(_kind(defect.failure))
         if defect in self.defects and not self._clock.is_interrupted:
             defect.remarks = self._remarks_on(defect.failure, target)

@@ -63,6 +63,12 @@ class Investigation:
             needs.append(Need(name, tuple(values), name in drawn.sizes))
         return tuple(needs)
 
+    def settle(self, form: Form) -> None:
+        """On the first of the values that show it, so that the example does not depend on the seed."""
+        first = self.best.drawn.sketch.changed(**{need.name: need.values[0] for need in form})
+        if first != self.best.drawn.sketch and (found := self.shown(first, afresh=True)):
+            self.best = found
+
     def is_luck(self) -> bool:
         """Ordinary values show it, but only these."""
         sketch = self.best.drawn.sketch
