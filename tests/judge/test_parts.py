@@ -107,6 +107,10 @@ def told(text, shape=(3, 3, 3), name="y", x=None):
         ("m=MatMul:x,w y=Div:m,x", "norm/values-1"),
         ("m=MatMul:x,w y=Tanh:m", "norm/values-1"),
         ("y=Abs:x", "/values-1"),
+        ("c=Conv:x,filter y=Transpose:c:perm=[1,0,2]", "product/values-3"),
+        ("c=Conv:x,filter y=Flatten:c", "product/values-1"),
+        ("y=Greater:x,w", "/values-1"),
+        ("y=Gather:w,at", "/values-1"),
         ("y=ArgMax:x", "/classes-1"),
         ("s=Softmax:x v,y=TopK:s,two", "/classes-1"),
         ("s=Softmax:x y,i=TopK:s,two", "sigmoid/values-1"),
@@ -272,3 +276,28 @@ def test_the_encoders_padding_is_not_the_decoders_though_both_are_as_long():
     outputs = standard(model(list(parsed(text)), feeds, "y keys", constants), feeds).outputs
     assert outputs["y"].ignored is None
     assert np.array_equal(outputs["keys"].ignored.any(1), MASK == 0)
+
+
+@pytest.mark.parametrize("shape", [(2, 4), (2, 1, 3), (3, 1, 4)])
+def test_a_softmax_over_something_else_proves_no_mask(shape):
+    feeds = {"x": normal(*shape), "attention_mask": MASK, "input_mask": MASK[0]}
+    nodes = parsed("m=Cast:attention_mask:to=1 t=ReduceSum:m:keepdims=0 a=Mul:x,t y=Softmax:a")
+    assert standard(model(list(nodes), feeds), feeds).outputs["y"].ignored is None
+
+
+def test_a_product_with_the_mask_proves_no_padding():
+    """In inpainting, what the mask leaves out is what the model is for."""
+    feeds = {"x": normal(2, 1, 4), "input_mask": MASK}
+    nodes = parsed("m=Cast:input_mask:to=1 u=Unsqueeze:m,one y=Mul:x,u")
+    assert standard(model(list(nodes), feeds, None, CONSTANTS), feeds).outputs["y"].ignored is None
+
+
+def test_an_old_softmax_normalises_from_its_second_axis():
+    proto, feeds = case(node("Softmax", "x", "y"), x=normal(2, 5, 1), opset=11)
+    assert standard(proto, feeds).outputs["y"].parts[0].classes == -2
+
+
+def test_a_sequence_has_no_parts_and_a_part_is_no_audio():
+    proto, feeds = case(node("SequenceConstruct", "x", "y"), x=normal(3))
+    assert len(standard(proto, feeds).outputs["y"].parts) == 1
+    assert "audio" not in told("s=Sigmoid:x y=Concat:x,s:axis=0", name="wave", x=normal(1, 1024))
