@@ -48,7 +48,7 @@ def costs_of(
         if len(divided[1]) == 1:
             break
         groups = _halves(divided[1])
-    costs = {}
+    costs: dict[Part, float] = {}
     for cost, group in (*measured, divided):
         squares = [min(local(part), 1.0) ** 2 + 1e-30 for part in group]
         weights = [square + sum(squares) / len(group) for square in squares]  # a NaN upstream hides a local error

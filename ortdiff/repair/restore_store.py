@@ -22,7 +22,7 @@ class Variant(Original):
         proto, graph = without_weights(self.path), model.graph
         proto.ClearField("functions")
         for name in ("node", "initializer", "sparse_initializer", "value_info", "output", "quantization_annotation"):
-            proto.graph.ClearField(name)  # type: ignore[arg-type]
+            proto.graph.ClearField(name)
         proto.ir_version = max(proto.ir_version, 4)  # before that, every initializer had to be an input
         proto.graph.node.extend(node_proto(node, model.declared) for node in graph.nodes)
         proto.graph.output.extend(model.declared.get(name) or onnx.ValueInfoProto(name=name) for name in graph.outputs)
