@@ -48,7 +48,7 @@ CAUSES: tuple[Kind, ...] = (*DEFECTS, "precision")  # the kinds whose effect on 
 
 # Rules that begin so have their cause in the file, whichever target runs it.
 _LOSSES = [f"{kind}/{name}" for kind in ("precision", "hazard") for name in ("erased", "clipped", "outlier")]
-OF_THE_FILE = ("fault/changed", "hazard/changed", "fault/invalid-types", *_LOSSES)
+OF_THE_FILE = ("fault/changed", "hazard/changed-constant", "fault/invalid-types", *_LOSSES)
 
 
 @dataclass(frozen=True)
