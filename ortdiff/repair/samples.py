@@ -29,8 +29,8 @@ from ortdiff.targets.base import Capabilities, Outcome, Target, TargetSettings
 
 # The work of the largest varied input, in elements written. A CPU does that in about a second.
 LARGEST_WORK = 1e8
-# The floor's margins allow for chance, and are no budget to spend: what float16 adds must fit them 1.5 times.
-_SPARE = 1.5
+# The floor's margins allow for chance, and are no budget to spend: what float16 adds must fit them twice.
+_SPARE = 2
 
 
 @dataclass(eq=False)
