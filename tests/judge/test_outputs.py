@@ -456,3 +456,7 @@ def test_only_classes_are_moved_to_the_last_axis():
     rows = normal(16, 128) / 10 - np.float32([[100], [-100]] * 8)
     off = {"y": changed(rows, 1, rows[1] + np.sign(normal(128)) * 1.5)}
     assert not passes(held(Output("y", rows, HALF, parts=[Part(classes=-2)])), off)
+
+
+def test_no_rows_of_logits_have_no_top_entry():
+    assert report(held(Output("y", X[:0], parts=LOGITS)), {"y": X[:0]}).measures == Measures()
