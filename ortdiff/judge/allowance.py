@@ -25,7 +25,7 @@ from ortdiff.model.halves import cast
 DRAWS = 4
 _NOISE_PERIOD = 65_521  # a prime; repeating noise is far cheaper than drawing it
 _NOISE = np.random.default_rng(0).uniform(-1, 1, 2 * _NOISE_PERIOD).astype(np.float32)
-_CENTRING = ("InstanceNormalization", "LayerNormalization", "SkipLayerNormalization")
+_NORMS = ("InstanceNormalization", "LayerNormalization", "SimplifiedLayerNormalization")
 _RECURRENT = ("LSTM", "GRU", "RNN")
 
 
@@ -165,8 +165,8 @@ def _check_conditioning(
         allowed = (
             allowed + _coordinate_error(node, inputs, cpu, precision, run) + _edge_error(node, inputs, cpu, precision)
         )
-    if node.op in _CENTRING and position == 0:
-        allowed = allowed + _mean_error(node, inputs)
+    if node.op.removeprefix("Skip") in _NORMS and position == 0:
+        allowed = allowed + _norm_error(node, inputs)
     random, change = np.random.default_rng(0), np.zeros(())
     for _ in range(DRAWS):
         change = np.maximum(change, spread(cpu, [run(node, _jittered(node, inputs, precision, random))[position]]))
@@ -196,20 +196,20 @@ def _jittered(node: Node, inputs: Sequence[Array], precision: Precision, random:
     return moved
 
 
-def _mean_error(node: Node, inputs: Sequence[Array]) -> Array:
-    """The mean is rounded at its own size, and then divided by the deviation. Jitter hides that in a short row.
+def _norm_error(node: Node, inputs: Sequence[Array]) -> Array:
+    """What jitter hides: the rounding of a short row's mean, and that of a long row's sum of squares.
 
-    Two ULP are for the sum and its division, and two for x·s - mean·s, as the CPU takes it.
+    The mean takes two ULP for its sum and division, and two for x·s - mean·s, as the CPU has it. The squares' roundings
+    walk at random, and the root halves them.
     """
-    data, scale = inputs[0].astype(np.float32), inputs[2 if node.op.startswith("Skip") else 1].astype(np.float32)
-    data = data + inputs[1] if node.op.startswith("Skip") else data
-    first = 2 if node.op.startswith("Instance") else node.attributes.get("axis", -1) % data.ndim
-    axes = tuple(range(first, data.ndim))
-    scale = scale.reshape(-1, *[1] * len(axes)) if node.op.startswith("Instance") else scale
-    deviation = np.sqrt(data.var(axes, keepdims=True) + node.attributes.get("epsilon", 1e-5))
-    return np.asarray(
-        np.nan_to_num(4 * FLOAT32.eps * np.abs(data.mean(axes, keepdims=True) / deviation * scale), posinf=0)
-    )
+    is_skip, is_instance = node.op.startswith("Skip"), node.op.startswith("Instance")
+    data = inputs[0].astype(np.float32) + (inputs[1] if is_skip else 0)
+    axes = tuple(range(2 if is_instance else node.attributes.get("axis", -1) % data.ndim, data.ndim))
+    scale = inputs[1 + is_skip].reshape(-1, *[1] * len(axes)) if is_instance else inputs[1 + is_skip]
+    mean = data.mean(axes, keepdims=True) * ("Simplified" not in node.op)
+    deviation = np.sqrt(np.square(data - mean).mean(axes, keepdims=True) + node.attributes.get("epsilon", 1e-5))
+    ulps = 4 * np.abs(mean) + np.sqrt(data.size / mean.size) / 2 * np.abs(data - mean)
+    return np.asarray(np.nan_to_num(FLOAT32.eps * ulps * np.abs(scale) / deviation, posinf=0))
 
 
 def _edge_error(node: Node, inputs: Sequence[Array], result: Array, precision: Precision) -> Array:

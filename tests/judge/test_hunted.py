@@ -73,3 +73,9 @@ def test_a_cropped_coordinate_rounds_at_the_size_of_its_start(index, expected):
     resize = node("Resize", "x roi _ sizes", "y", coordinate_transformation_mode="tf_crop_and_resize")
     constants = {"roi": np.float32([0.13, 0.81]), "sizes": np.array([851_568])}
     assert is_fault([resize], np.arange(53_223, dtype=np.float32), change, **constants) == expected
+
+
+@pytest.mark.parametrize(("factor", "expected"), [(1 + 1.5e-5, False), (1 + 1.5e-4, True)])
+def test_a_long_rows_squares_may_be_summed_in_any_order(factor, expected):
+    x, norm = normal(1, 94_000), node("SkipLayerNormalization", "x x s", "y", domain="com.microsoft")
+    assert is_fault([norm], x, lambda y: y * np.float32(factor), s=np.ones(94_000, np.float32)) == expected
