@@ -10,8 +10,11 @@ from onnx import TensorProto
 
 import ortdiff
 from ortdiff import cli
+from ortdiff.judge.floor import Departure, Floor
+from ortdiff.judge.outputs import Output, Standard
 from ortdiff.repair.bench import Bench
 from ortdiff.repair.precision import Group, lowered
+from ortdiff.repair.samples import Sample
 from ortdiff.targets.base import NoAdapter
 from ortdiff.targets.ort_webgpu import OrtWebGpuTarget
 from tests.adapters import require_f16_runtime
@@ -291,3 +294,13 @@ def test_the_users_own_measure_decides_what_stays_float32():
     proto = model([node("Tanh", "x", "y")], feeds)
     assert widened(fixed(proto, feeds, to="float16", measure="own.py", require="gap<=0.01")) == set()
     assert widened(fixed(proto, feeds, to="float16", measure="own.py", require="gap<=1e-5")) == {"y"}
+
+
+@pytest.mark.parametrize(("cost", "passes"), [(0.02, True), (0.03, False)])
+def test_in_an_unstable_model_twice_the_cost_of_float16_must_be_slight(cost, passes):
+    expected = normal(4000)
+    wide = expected + 0.2 * normal(4000, seed=1)
+    floor = Floor(Departure(0.2), [Departure(0.2)])
+    sample = Sample("", {}, None, Standard({"y": Output("y", expected)}), 1, True, {"y": floor})
+    narrow = sample.result({"y": wide * np.float32(1 + cost)})
+    assert sample.within_floor(narrow, sample.result({"y": wide})).passes == passes
