@@ -74,7 +74,7 @@ def test_the_spectral_distance_is_that_of_a_direct_transform():
     assert measured(got, wanted, "audio")[0].spectral_db == pytest.approx(
         np.sqrt(np.mean(np.subtract(*decibels) ** 2)), rel=0.01
     )
-    assert measured(got, wanted * 0, "audio")[0].spectral_db > 100
+    assert 100 < measured(got, wanted * 0, "audio")[0].spectral_db < math.inf
 
 
 def test_many_rows_are_measured_as_one():
