@@ -167,7 +167,7 @@ class Loop:
                 raise
             self._changes = [change for change in self._changes if change is not rewrites[-1]]
             return self._tried(more, what)
-        if trial.passes and changes:
+        if trial.passes and changes and self._wide is None:  # float16 arithmetic must meet the varied inputs first
             self._keep(Repaired(changes, trial.of(self._bench.given)))
         return trial
 
