@@ -197,10 +197,10 @@ def _jittered(node: Node, inputs: Sequence[Array], precision: Precision, random:
 
 
 def _norm_error(node: Node, inputs: Sequence[Array]) -> Array:
-    """What jitter hides: the rounding of a short row's mean, and that of a long row's sum of squares.
+    """What jitter hides: the rounding of a short row's mean, and that of a long row's sums.
 
-    The mean takes two ULP for its sum and division, and two for x·s - mean·s, as the CPU has it. The squares' roundings
-    walk at random, and the root halves them.
+    The mean takes two ULP for its sum and division, and two for x·s - mean·s, as the CPU has it. The roundings of a
+    sum walk at random.
     """
     is_skip, is_instance = node.op.startswith("Skip"), node.op.startswith("Instance")
     data = inputs[0].astype(np.float32) + (inputs[1] if is_skip else 0)
@@ -208,7 +208,7 @@ def _norm_error(node: Node, inputs: Sequence[Array]) -> Array:
     scale = inputs[1 + is_skip].reshape(-1, *[1] * len(axes)) if is_instance else inputs[1 + is_skip]
     mean = data.mean(axes, keepdims=True) * ("Simplified" not in node.op)
     deviation = np.sqrt(np.square(data - mean).mean(axes, keepdims=True) + node.attributes.get("epsilon", 1e-5))
-    ulps = 4 * np.abs(mean) + np.sqrt(data.size / mean.size) / 2 * np.abs(data - mean)
+    ulps = 4 * np.abs(mean) + np.sqrt(data.size / mean.size) / 2 * (np.abs(data - mean) + np.abs(mean) / 2)
     return np.asarray(np.nan_to_num(FLOAT32.eps * ulps * np.abs(scale) / deviation, posinf=0))
 
 

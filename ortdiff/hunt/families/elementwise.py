@@ -55,7 +55,7 @@ def power(d: Draw) -> Inputs:
     domain = values.nonzero if is_signed else values.positive
     base = d.data("X", d.broadcast("X", shape, 0.2), domain if dtype.kind == "f" else lambda x: np.fmod(domain(x), 10))
     if exponent == "a tensor":
-        limit = (lambda y: y % 4) if is_whole else partial(np.clip, min=-3, max=3)
+        limit = (lambda y: np.round(y) % 4) if is_whole else partial(np.clip, min=-3, max=3)
         return [base, d.weight("Y", d.broadcast("Y", shape), limit, exponent_type)]
     return [base, d.given("Y", np.full([1] * d.amount("rank of Y", (0, 1)), exponent, exponent_type))]
 
