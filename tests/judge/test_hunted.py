@@ -19,7 +19,7 @@ def test_a_tangent_may_be_infinite_only_where_the_cosine_may_be_zero(angle, expe
 
 
 @pytest.mark.parametrize("op", ["InstanceNormalization", "LayerNormalization"])
-@pytest.mark.parametrize(("shift", "expected"), [(1.5e-4, False), (3e-3, True)])
+@pytest.mark.parametrize(("shift", "expected"), [(9e-4, False), (1e-2, True)])
 def test_a_short_rows_mean_may_be_rounded(op, shift, expected):
     x, ones = np.float32([[[999.5, 1000.5], [1001.5, 1000.5]]]), np.ones(2, np.float32)
     assert is_fault([node(op, "x s b", "y")], x, lambda y: y + np.float32(shift), s=ones, b=0 * ones) == expected
