@@ -29,6 +29,16 @@ _BINDING = "ortdiffBinding"
 _ATTACH = {"autoAttach": True, "waitForDebuggerOnStart": True, "flatten": True}
 _WORKERS = ("worker", "shared_worker", "service_worker")
 _MOST_COMPLAINTS = 3
+# On NVIDIA under Linux, a Chromium that has just started answers its first request for an adapter with null.
+_FIRST_REQUEST = """
+if (globalThis.GPU) {
+  const { requestAdapter } = GPU.prototype;
+  const first = navigator.gpu.requestAdapter();
+  GPU.prototype.requestAdapter = function (...options) {
+    return first.then(() => requestAdapter.apply(this, options));
+  };
+}
+"""
 
 
 def script(most_runs: int) -> str:
@@ -124,6 +134,8 @@ class Visit:
             else:
                 send("Page.enable")
                 send("Page.addScriptToEvaluateOnNewDocument", source=self._script)
+                if not self._host.on_swiftshader:
+                    send("Page.addScriptToEvaluateOnNewDocument", source=_FIRST_REQUEST)
         last = send("Runtime.runIfWaitingForDebugger")
         self._active = time.monotonic()
         if target["type"] == "page":

@@ -140,7 +140,8 @@ def test_ties_and_free_orders_pass_and_a_loss_on_both_backends_is_named(tmp_path
     feeds["x"], constants = feeds["x"].astype("f2"), {"w": normal(21, 8, 1, 1, seed=1).astype("f2"), "k": np.array([6])}
     site = site_of(tmp_path, model(nodes, feeds, "classes top order turned", constants), feeds, RECENT_WEB)
     report = judged(site, in_firefox(site))
-    assert causes(report) == {("precision/whole-numbers", "rounded")}
+    # WGSL bounds no cosine of so large an angle, and a GPU's is far off.
+    assert causes(report) - {("precision/formula", "turned")} == {("precision/whole-numbers", "rounded")}
     assert [output.name for output in report.outputs if not output.within_tolerance] == ["turned"]
     assert report.outputs[0].ties
 

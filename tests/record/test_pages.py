@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import socket
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
@@ -198,3 +199,13 @@ def test_an_unreachable_url(run):
         result = run(f"record http://127.0.0.1:{closed.getsockname()[1]} --headless --output rec")
     assert (result.status, Path("rec").exists()) == (2, False)
     assert "cannot open http://127.0.0.1" in result.err
+
+
+def test_the_page_does_not_get_the_null_that_a_new_browser_gives_first():
+    browser = """
+    const answers = [null, "an adapter"];
+    globalThis.GPU = class { async requestAdapter() { return answers.shift(); } };
+    Object.defineProperty(globalThis, "navigator", { value: { gpu: new GPU() } });
+    """
+    program = f"{browser}{page._FIRST_REQUEST}navigator.gpu.requestAdapter().then(console.log);"
+    assert subprocess.run(["node", "-e", program], capture_output=True, text=True).stdout == "an adapter\n"

@@ -173,7 +173,7 @@ def test_format_1_opens_and_serves_as_its_own_baseline(run, frozen):
     onnx.save_tensor(numpy_helper.from_array(np.zeros(8, np.float32), "y"), path)
     result = run("rec -t wgpu --json base.json")
     assert result.status == 1
-    assert "counter fails on wgpu: no fault here, but the application got wrong outputs" in result.out
+    assert "counter fails on wgpu: no fault here, but the application got wrong outputs" in " ".join(result.out.split())
     runs = json.loads(Path("base.json").read_text())["runs"]
     assert [[(f["rule"], f["input_set"]) for f in each["findings"]] for each in runs] == [[], [("output/recorded", 1)]]
     assert run("rec -t wgpu --baseline base.json").status == 0
