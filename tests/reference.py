@@ -43,8 +43,13 @@ def page():
         parts += [f"## {title}", "\n".join(shared[flag] for flag in flags)]
     for name in sorted(COMMANDS):
         own = entries(name)
-        added = [line for flag, line in own.items() if line.replace("...`", "`") != shared.get(flag, "").replace("...`", "`")]
-        kept, lacking = [flag for flag in shared if flag in own and own[flag] not in added], [f for f in shared if f not in own]
+        added = [
+            line for flag, line in own.items() if line.replace("...`", "`") != shared.get(flag, "").replace("...`", "`")
+        ]
+        kept, lacking = (
+            [flag for flag in shared if flag in own and own[flag] not in added],
+            [f for f in shared if f not in own],
+        )
         parts += [f"## [ortdiff {name}]({name}.md)", "\n".join(added)]
         if len(lacking) < len(kept):
             parts.append(f"It also takes a comparison's options, except {_named(lacking)}.")

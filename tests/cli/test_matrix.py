@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import ortdiff
+from ortdiff.lab import targets as engine
 from ortdiff.observe import recording
 from ortdiff.report import lines, markdown, matrix_screen
 from ortdiff.report.matrix import Matrix, NotCompared
@@ -15,7 +16,6 @@ from ortdiff.report.names import cells
 from ortdiff.targets import share_settings
 from ortdiff.targets.base import TargetSettings
 from ortdiff.targets.reference import Reference
-from ortdiff.lab import targets as engine
 from tests.models import model, node, normal
 from tests.reports import HOSTILE_NAMES, hostile_report
 from tests.runtimes import require

@@ -10,7 +10,8 @@ async function chooseAdapter(wanted, seconds) {
   if (!navigator.gpu) throw "this browser has no WebGPU, or the page was not opened as 127.0.0.1 or localhost";
   const requestAdapter = navigator.gpu.requestAdapter.bind(navigator.gpu);
   const names = new Set();
-  const choices = [{ powerPreference: "high-performance" }, { powerPreference: "low-power" }, { forceFallbackAdapter: true }];
+  const fastest = { powerPreference: "high-performance" }; // twice: a new Chromium on NVIDIA first answers with null
+  const choices = [fastest, fastest, { powerPreference: "low-power" }, { forceFallbackAdapter: true }];
   for (const choice of choices) {
     const silence = new Promise((resolve) => setTimeout(resolve, 1000 * seconds, "silence"));
     const adapter = await Promise.race([requestAdapter(choice), silence]);
