@@ -171,7 +171,7 @@ class Draw:
         self.afford(math.prod(shape))
         low = -length if self.opset >= 11 and self.flag("negative indices", 0.3) else 0
         dtype = self.pick("type of indices", ("int64", "int32"), 0.3)
-        return self.given(name, self.chance(name).integers(low, length, tuple(shape), dtype))  # type: ignore[call-overload]
+        return self.given(name, self.chance(name).integers(low, length, tuple(shape), dtype))
 
     def chance(self, name: str) -> np.random.Generator:
         """For what is not worth a choice. It stays the same while other choices change."""

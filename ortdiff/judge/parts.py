@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -37,7 +37,8 @@ class Part:
     source: Literal["product", "sigmoid", "norm"] | None = None
 
     def of(self, value: Array) -> Array:
-        return value[(..., *(slice(*self.spans.get(axis, [None])) for axis in range(-value.ndim, 0)))]
+        index: tuple[Any, ...] = (..., *(slice(*self.spans.get(axis, [None])) for axis in range(-value.ndim, 0)))
+        return value[index]
 
     def takes(self, wish: Requirement, value: Array) -> bool:
         """Ids and counts stay exact, unless the requirement names their output."""

@@ -26,7 +26,7 @@ UNSTARTED_SECONDS = 12.0  # or so many, if nothing has been recorded yet,
 REPEATING_SECONDS = 30.0  # or after so many that bring nothing new, as from a page that runs for ever.
 
 _BINDING = "ortdiffBinding"
-_ATTACH = {"autoAttach": True, "waitForDebuggerOnStart": True, "flatten": True}
+_ATTACH: Json = {"autoAttach": True, "waitForDebuggerOnStart": True, "flatten": True}
 _WORKERS = ("worker", "shared_worker", "service_worker")
 _MOST_COMPLAINTS = 3
 # On NVIDIA under Linux, a Chromium that has just started answers its first request for an adapter with null.

@@ -43,7 +43,7 @@ def root(edit: Edit, square: ir.Value, otherwise: ir.Value | None = None) -> ir.
 def is_moderate(edit: Edit, *operands: ir.Value) -> ir.Value:
     """False also for a zero, an infinity and a NaN. JSEP has no And."""
     sizes = [edit("Abs", value) for value in operands if not _is_moderate_constant(value)] or [
-        edit.value(np.float32(1))
+        edit.value(np.ones((), np.float32))
     ]
     least, most = (edit(op, *sizes) if len(sizes) > 1 else sizes[0] for op in ("Min", "Max"))
     return edit("Greater", edit("Where", edit("Less", most, LARGEST), least, 0.0), SMALLEST)

@@ -19,11 +19,11 @@ def run_gpu_only(node: Node, inputs: Sequence[Value], run: Run) -> list[Value]:
     x, *others = (None if value is None else tensor(value).astype(np.float32) for value in inputs)
     x, first = tensor(x), tensor(others[0])
     if node.op == "BiasAdd":
-        results = [x + first + others[1]]
+        results = [x + first + tensor(others[1])]
     elif node.op == "BiasSplitGelu":
         values, gates = np.split(x + first, 2, -1)
         (opened,) = run(replace(node, op="Gelu", inputs=node.inputs[:1]), [gates.copy()])
-        results = [values * opened]
+        results = [values * tensor(opened)]
     else:
         results = _group_norm(node, x, first, tensor(others[1]), *others[2:])
     return [np.array(result, tensor(inputs[0]).dtype, order="C") for result in results]

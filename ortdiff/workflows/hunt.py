@@ -11,6 +11,7 @@ from ortdiff.gate.decide import apply_gate
 from ortdiff.gate.options import Options
 from ortdiff.gate.values import OPTIONS, convert, split_ranges
 from ortdiff.hunt.clock import Clock
+from ortdiff.model.graph import Model
 from ortdiff.model.inputs import Inputs, InputSource
 from ortdiff.model.load import ModelSource
 from ortdiff.report.data import Report
@@ -52,7 +53,7 @@ def hunt(
 
 def parse(model: ModelSource | None, given: Mapping[str, Any], config: ConfigSource) -> Request:
     given = {key: value for key, value in given.items() if value is not None}
-    own = {key: given.pop(key) for key in ("op", "seconds") if key in given}
+    own: dict[str, Any] = {key: given.pop(key) for key in ("op", "seconds") if key in given}
     own = convert(own, {"op": OPTIONS["node"], "seconds": OPTIONS["timeout"]})
     ops = [op.strip() for text in own.get("op", ()) for op in text.split(",")]
     if foreign := [key for key in ("against", "generate", "fp16") if given.get(key)]:
@@ -82,7 +83,7 @@ def hunt_and_report(request: Request, progress: Progress | None = None) -> Repor
         from ortdiff.workflows.hunt_graphs import hunt_graphs
 
         api.check_destinations(options, [])
-        models, inputs = [], Inputs()
+        models, inputs = list[Model](), Inputs()
         comparison, hunted = hunt_graphs(request.ops, options, clock, kept or (), progress)
     else:
         from ortdiff.workflows.hunt_model import hunt_model

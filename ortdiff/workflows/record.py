@@ -67,7 +67,7 @@ def record(
     if not isinstance(source, str | os.PathLike):
         if headless or browser or not source:
             raise OrtdiffError("--headless and --browser apply to a page" if source else "the command is empty")
-        capture = partial(_from_program, list(map(os.fspath, source)), runs)
+        capture = partial(_from_program, [os.fspath(word) for word in source], runs)
     elif Path(source).suffix == SAVED_SUFFIX and not _is_url(source):
         capture = partial(_from_file, Path(source))
     else:

@@ -91,10 +91,10 @@ class _Member:
         comparison.notes += self.stored.notes
         if isinstance(stored := self.stored, Recorded):
             comparison.notes.append(f"The application ran on {stored.runtime}.")
-            error = stored.error or next((run.error for run in stored.runs if run.error), None)
+            thrown = stored.error or next((run.error for run in stored.runs if run.error), None)
             is_repeated = any(isinstance(finding.evidence, TargetError | Refused) for finding in comparison.findings)
-            if error and not is_repeated and not is_history(stored, cell):
-                comparison.findings.append(Finding("output/recorded-error", (), Received(error=error)))
+            if thrown and not is_repeated and not is_history(stored, cell):
+                comparison.findings.append(Finding("output/recorded-error", (), Received(error=thrown)))
         return comparison
 
 

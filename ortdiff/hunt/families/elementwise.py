@@ -50,7 +50,8 @@ def power(d: Draw) -> Inputs:
     shape, dtype = d.shape(), d.type()
     exponent_type = d.type("type of Y", (dtype.name, *TYPES[:3]), 1) if d.opset >= 12 else dtype
     is_whole = dtype.kind != "f" or exponent_type.kind != "f"
-    exponent = d.pick("exponent", (2, "a tensor", 3, 1, 0, *(() if is_whole else (0.5, 0.5, -0.5, -1, -2, 1.5))), 0.9)
+    exponents: tuple[float | str, ...] = (2, "a tensor", 3, 1, 0, *(() if is_whole else (0.5, 0.5, -0.5, -1, -2, 1.5)))
+    exponent = d.pick("exponent", exponents, 0.9)
     is_signed = exponent != "a tensor" and exponent == int(exponent) and d.flag("negative base")
     domain = values.nonzero if is_signed else values.positive
     base = d.data("X", d.broadcast("X", shape, 0.2), domain if dtype.kind == "f" else lambda x: np.fmod(domain(x), 10))
@@ -84,7 +85,8 @@ def clip(d: Draw) -> Inputs:
     x = d.data("X", d.shape())
 
     def bound(name: str, options: tuple[float, ...]) -> Operand | None:
-        value = d.pick(name, ("none", *options), 0.9)
+        choices: tuple[float | str, ...] = ("none", *options)
+        value = d.pick(name, choices, 0.9)
         d.require(value == "none" or x.value.dtype.kind != "u" or float(value) >= 0)
         return None if value == "none" else d.argument(name, float(value), x.value.dtype)
 

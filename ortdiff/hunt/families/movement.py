@@ -78,11 +78,11 @@ def pad(d: Draw) -> Inputs:
         d.each("pads at the start", (1, 0, 2, 5, -1), len(axes)),
         d.each("pads at the end", (1, 0, 2, 5, -1), len(axes)),
     )
-    for axis, pads in zip(axes, zip(before, after, strict=True), strict=True):
-        kept = shape[axis] + sum(min(0, each) for each in pads)
+    for axis, ends in zip(axes, zip(before, after, strict=True), strict=True):
+        kept = shape[axis] + sum(min(0, each) for each in ends)
         # ONNX does not say whether the other modes take from what is cropped.
         d.require(
-            kept >= 0 if mode == "constant" else min(pads) >= 0 and kept > (max(pads) if mode == "reflect" else 0)
+            kept >= 0 if mode == "constant" else min(ends) >= 0 and kept > (max(ends) if mode == "reflect" else 0)
         )
     d.require(mode == "constant" or x.value.size)
     has_axes = d.takes("axes") and d.flag("axes given")

@@ -1,5 +1,7 @@
 """Ops that sum or rank along axes."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ortdiff.hunt import values
@@ -18,6 +20,7 @@ _OF_INTEGERS = ("ReduceMax", "ReduceMin", "ReduceSum", "ReduceL1", "ReduceSumSqu
 def reduce(d: Draw) -> Inputs:
     shape, dtype = d.shape(), d.type(among=TYPES if d.op in _OF_INTEGERS else FLOATS)
     d.require(dtype != np.uint32 or d.op != "ReduceSumSquare")  # the CPU lacks it, and ONNX's own gives another type
+    domain: Callable[[Array], Array] | None
     domain = {"ReduceLogSum": values.positive, "ReduceProd": values.near_one}.get(d.op)
     if dtype.kind in "iu" and d.op not in ("ReduceMax", "ReduceMin"):
         domain = _few_factors if d.op == "ReduceProd" else _digits

@@ -189,7 +189,9 @@ def read_outputs(folder: Path, names: Sequence[str]) -> dict[str, Array]:
             continue
         try:
             [[entry]] = read_source(path, [])
-            outputs[entry.hint if entry.hint in names else names[int(place)]] = tensor(entry.value.parse())
+            outputs[entry.hint if entry.hint and entry.hint in names else names[int(place)]] = tensor(
+                entry.value.parse()
+            )
         except (OrtdiffError, DecodeError, ValueError, TypeError, KeyError) as error:
             raise OrtdiffError(f"{path} holds no tensor, or is truncated ({error})") from error
     return outputs

@@ -292,7 +292,12 @@ class Finder:
         sys.meta_path.insert(0, self)
         if spec and spec.loader:
             load = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (load(module), install(module))
+
+            def load_and_install(module: Any) -> None:
+                load(module)
+                install(module)
+
+            spec.loader.exec_module = load_and_install
         return spec
 
 

@@ -23,7 +23,7 @@ def exact_mean(edit: Edit) -> None:
     require(dtype_of(data) == FLOAT32)
     if node.op_type == "Mean":  # the CPU multiplies too
         total = reduce(lambda first, second: edit("Add", first, second), filter(None, node.inputs))
-        edit.finish(edit("Mul", total, np.float32(1) / np.float32(len(node.inputs))))
+        edit.finish(edit("Mul", total, np.asarray(np.float32(1) / np.float32(len(node.inputs)))))
     elif node.op_type == "AveragePool":
         window = Window(edit)
         edit.finish(exact.quotient(edit, *window.pooled(lambda padded: _sums(edit, window, padded))))

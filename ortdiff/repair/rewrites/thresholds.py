@@ -41,7 +41,8 @@ def thresholds(edit: Edit) -> None:
         return np.asarray(rounding(values) if bound is None else np.sign(values - bound))
 
     takes_root = any(is_op(node, "Log", "Sqrt", "Pow") and contents(node.inputs[0]) is None for node in chain)
-    grid = np.linspace(*_keys(np.float32([_FLOAT.tiny if takes_root else -_FLOAT.max, _FLOAT.max])), 4096).astype(int)
+    lowest, highest = _keys(np.array([_FLOAT.tiny if takes_root else -_FLOAT.max, _FLOAT.max], np.float32))
+    grid = np.linspace(lowest, highest, 4096).astype(int)
     levels = level(grid)
     grid, levels = grid[~np.isnan(levels)], levels[~np.isnan(levels)]
     require(levels.size and levels[0] != levels[-1])

@@ -33,7 +33,7 @@ def _make_unsigned(edit: Edit, operand: Operand, like: int | None = None) -> Non
     """A zero point that was left out gets the shape of the input `like`."""
     given, example = edit.optional(operand.zero_point), None if like is None else contents(edit.input(like))
     require(given is not None or like is None or example is not None)
-    zero = np.zeros(np.shape(example), np.int8) if given is None else contents(given)
+    zero = np.zeros(() if example is None else example.shape, np.int8) if given is None else contents(given)
     edit.node.resize_inputs(max(len(edit.node.inputs), operand.zero_point + 1))
     for position, levels in zip(operand, (contents(edit.input(operand.levels)), zero), strict=True):
         if levels is None or levels.dtype != np.int8:
