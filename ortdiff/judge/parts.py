@@ -38,7 +38,7 @@ class Part:
 
     def of(self, value: Array) -> Array:
         index: tuple[Any, ...] = (..., *(slice(*self.spans.get(axis, [None])) for axis in range(-value.ndim, 0)))
-        return value[index]
+        return np.asarray(value[index])
 
     def takes(self, wish: Requirement, value: Array) -> bool:
         """Ids and counts stay exact, unless the requirement names their output."""
