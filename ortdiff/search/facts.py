@@ -8,7 +8,7 @@ from ortdiff.judge.floor import Floor
 from ortdiff.judge.outputs import Assessment
 from ortdiff.lab.experiment import Result
 from ortdiff.model.graph import Node
-from ortdiff.observe.cases import Case
+from ortdiff.observe.cases import Case, names_of
 from ortdiff.observe.run import Run
 from ortdiff.results import BudgetEntry
 
@@ -33,8 +33,8 @@ class Costed:
     share: float
 
     def entry(self) -> BudgetEntry:
-        names, kinds = (tuple(dict.fromkeys(getattr(node, key) for node in self.nodes)) for key in ("name", "op"))
-        return BudgetEntry(names, kinds, self.share)
+        kinds = tuple(dict.fromkeys(node.op for node in self.nodes if node.index >= 0))
+        return BudgetEntry(names_of(self.nodes), kinds, self.share)
 
 
 @dataclass(frozen=True)

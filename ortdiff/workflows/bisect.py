@@ -13,6 +13,7 @@ from ortdiff.gate.config import ConfigSource
 from ortdiff.gate.decide import apply_gate
 from ortdiff.gate.options import Options
 from ortdiff.gate.values import split_ranges
+from ortdiff.lab.targets import OWN, OpenTargets
 from ortdiff.model.inputs import InputSource
 from ortdiff.model.inputs.save import save_inputs
 from ortdiff.model.load import ModelSource
@@ -24,7 +25,7 @@ from ortdiff.search.bisection import Answer, Skipped, narrow, outermost
 from ortdiff.text import prose
 from ortdiff.workflows import api
 from ortdiff.workflows.bisect_ranges import Range, Releases, Sizes
-from ortdiff.workflows.compare import OWN, Job, OpenTargets, run_comparison
+from ortdiff.workflows.compare import Job, run_comparison
 from ortdiff.workflows.generate import run_generation
 from ortdiff.workflows.matrix import folder_name, size_of
 from ortdiff.workflows.resolve import resolve_model

@@ -10,6 +10,7 @@ import numpy as np
 
 from ortdiff.errors import CannotRun, OrtdiffError
 from ortdiff.gate.options import Options
+from ortdiff.lab.targets import OWN, RUNTIME, OpenTargets
 from ortdiff.model.graph import Model, Value
 from ortdiff.model.inputs import Inputs
 from ortdiff.model.inputs.declared import check_size, declared_inputs
@@ -19,7 +20,7 @@ from ortdiff.search.bisection import Answer, Skipped, outputs_hold
 from ortdiff.targets import open_target, releases_between, share_settings
 from ortdiff.targets.base import NoAdapter, Target, TargetSettings
 from ortdiff.workflows import api
-from ortdiff.workflows.compare import OWN, RUNTIME, Job, OpenTargets
+from ortdiff.workflows.compare import Job
 
 
 @dataclass(frozen=True)

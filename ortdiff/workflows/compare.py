@@ -16,9 +16,7 @@ from ortdiff.lab.early import observed_lab, repays_a_process
 from ortdiff.lab.elsewhere import Elsewhere
 from ortdiff.lab.lab import Lab
 from ortdiff.lab.subject import Subject
-from ortdiff.lab.targets import OWN as OWN
-from ortdiff.lab.targets import RUNTIME as RUNTIME
-from ortdiff.lab.targets import OpenTargets as OpenTargets
+from ortdiff.lab.targets import OWN, RUNTIME, OpenTargets
 from ortdiff.model.graph import Model, Value
 from ortdiff.observe.cases import Case, with_hazards_come_true
 from ortdiff.observe.cpu import ModelCpu

@@ -116,12 +116,12 @@ def fix_and_report(
     inputs = api.read_inputs(model, options)
 
     # Imported here, so that bad input is refused without waiting for the runtimes.
-    from ortdiff.lab.targets import OWN, RUNTIME
+    from ortdiff.lab.targets import OWN, RUNTIME, OpenTargets
     from ortdiff.repair.bench import Bench
     from ortdiff.repair.loop import Loop
     from ortdiff.repair.store import Original
     from ortdiff.targets.base import NoAdapter
-    from ortdiff.workflows.compare import Job, OpenTargets
+    from ortdiff.workflows.compare import Job
 
     original = Original(model.path, model)
     _check_conversion(to, original.draft, model.path.name)

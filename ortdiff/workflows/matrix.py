@@ -11,6 +11,7 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.gate.baseline import Baselines, read_baselines
 from ortdiff.gate.decide import apply_gate
 from ortdiff.gate.options import Options
+from ortdiff.lab.targets import OWN, OpenTargets
 from ortdiff.model.graph import Model
 from ortdiff.model.inputs import Inputs
 from ortdiff.model.load import ModelSource
@@ -21,7 +22,6 @@ from ortdiff.results import CountingNodes, Progress
 from ortdiff.search.known_budgets import KnownBudgets
 from ortdiff.targets import share_settings
 from ortdiff.workflows import api
-from ortdiff.workflows.compare import OWN, OpenTargets
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from ortdiff.evidence import Received
 from ortdiff.findings import Finding
 from ortdiff.gate.options import Options
 from ortdiff.judge.metrics import identical
+from ortdiff.lab.targets import OWN
 from ortdiff.model.graph import Array, Model, Value
 from ortdiff.model.inputs import Inputs, load_inputs
 from ortdiff.model.inputs.sources import read_outputs
@@ -21,7 +22,7 @@ from ortdiff.results import Comparison
 from ortdiff.search.received import Reception, judge_received
 from ortdiff.text import counted
 from ortdiff.verdict.weigh import LARGEST_SIZE
-from ortdiff.workflows.compare import OWN, Job, checking, concluded
+from ortdiff.workflows.compare import Job, checking, concluded
 
 
 @dataclass(frozen=True)

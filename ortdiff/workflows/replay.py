@@ -11,6 +11,7 @@ from ortdiff.findings import Finding
 from ortdiff.gate.baseline import Baseline, read_baselines
 from ortdiff.gate.decide import apply_gate
 from ortdiff.gate.options import Options
+from ortdiff.lab.targets import OWN, OpenTargets
 from ortdiff.model.graph import Model
 from ortdiff.model.inputs import Inputs, load_inputs
 from ortdiff.model.inputs.save import save_inputs
@@ -25,7 +26,6 @@ from ortdiff.report.recording import Pipeline
 from ortdiff.results import Comparison, Progress
 from ortdiff.text import listed
 from ortdiff.workflows import api
-from ortdiff.workflows.compare import OWN, OpenTargets
 from ortdiff.workflows.expected_inputs import check_inputs
 from ortdiff.workflows.matrix import folder_name, of_cell, size_of, with_own_settings
 from ortdiff.workflows.received import is_history, outputs_beside

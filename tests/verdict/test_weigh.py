@@ -236,3 +236,8 @@ def test_an_erased_part_of_an_output_is_never_tolerated():
 )
 def test_why_a_floor_does_not_count(more, barred_by):
     assert findings(WRONG, Measured(share=0.0), kind="fault", **more)[-1].evidence.floor_barred_by == barred_by
+
+
+def test_the_stand_ins_of_an_if_are_no_part_of_the_budget():
+    entry = Costed((NODES["a"], replace(NODES["b"], index=-1, op="Identity")), 1.0).entry()
+    assert (entry.nodes, entry.ops) == (("a",), ("Op",))
