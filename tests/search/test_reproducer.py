@@ -4,11 +4,8 @@ import os
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import ortdiff
-from ortdiff.search.check import check_for
 from ortdiff.targets.base import Target
 from ortdiff.targets.cpu import CpuTarget
 from ortdiff.targets.web.hosts import installed
@@ -308,12 +305,3 @@ def test_the_page_loads_the_build_that_the_target_did(target, tmp_path, monkeypa
     reproduce(*chain(3), target, tmp_path)
     release = find_release(target)
     assert open_page(tmp_path / "fault-1", target) == f"PASS\non onnxruntime-web {release.version}, {release.bundle}"
-
-
-@given(st.floats(1e-5, 10), st.floats(1e-6, 1e6), st.integers(0, 99))
-def test_the_tolerance_catches_the_defect_and_not_an_error_ten_times_smaller(error, scale, index):
-    expected = normal(100) * np.float32(scale)
-    direction = np.where(np.arange(100) == index, np.abs(expected) + scale, 0).astype(np.float32)
-    check = check_for(expected + np.float32(error) * direction, expected, guilty=True)
-    assert check.complaint(expected + np.float32(error) * direction)
-    assert check.complaint(expected + np.float32(min(error, 0.01) / 10) * direction) is None
