@@ -6,7 +6,7 @@ few attempts, the most telling first, of which the caller takes the first that r
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -31,13 +31,19 @@ Feeds = dict[str, Value]
 class Varied:
     label: str  # how it differs from the given set, such as "height=512, width=512" or "x all zero"
     feeds: Feeds
+    milder: "Varied | None" = None  # for a model in which these make float32 itself unstable
+
+    def after(self, words: str) -> "Varied":
+        return Varied(f"{words}, {self.label}", self.feeds, self.milder and self.milder.after(words))
 
 
 class Variations:
-    def __init__(self, model: Model, feeds: Mapping[str, Value], seed: int = 0) -> None:
+    def __init__(
+        self, model: Model, feeds: Mapping[str, Value], seed: int = 0, outputs: Mapping[str, Value] | None = None
+    ) -> None:
         self._model, self._feeds, self._seed = model, dict(feeds), seed
         self._declared, self._usage = declared_inputs(model), Usage(model)
-        self.sizes = Resizing(model, self._feeds, seed)
+        self.sizes = Resizing(model, self._feeds, seed, outputs)
 
     def all(self, growth: float = math.inf, *, with_branches: bool = True) -> Iterator[Iterable[Varied]]:
         """The attempts at each variation. The largest set has at most `growth` times the given elements.
@@ -50,7 +56,7 @@ class Variations:
         cheap = {each.label: each for each in self._of(shorter.feeds).values()} if shorter.label else {}
         for varied in self.values():
             first = cheap.get(varied.label)
-            yield [Varied(f"{shorter.label}, {varied.label}", first.feeds), varied] if first else [varied]
+            yield [first.after(shorter.label), varied] if first else [varied]
         yield self._at_sizes(self.sizes.larger())
         yield self._at_sizes(self.sizes.largest(growth))
 
@@ -75,19 +81,25 @@ class Variations:
             hidden[..., -1] = False
             return np.where(hidden, value.mean() < 0.5, value)  # which of 0 and 1 hides is the rarer one
 
-        changes: list[tuple[list[str], str, Callable[[str, Array], Array]]] = [
-            (signals + counts, "all zero", lambda _, value: np.zeros_like(value)),
-            (signals + counts, f"× {LOUD:g}", lambda _, value: _scaled(value, LOUD)),
-            (signals, f"÷ {1 / QUIET:g}", lambda _, value: _scaled(value, QUIET)),
-            (signals, "half silent", lambda _, value: _half_silent(value)),
-            (tokens, "drawn anew", other_tokens),
-            (self._named(self._is_mask), "with holes", holed),
-            (self._named(lambda name, _: name in self.sizes.positions), "far on", self._far),
-        ]
-        for names, words, change in changes:
+        def changed(names: list[str], words: str, change: Callable[[str, Array], Array]) -> Varied | None:
             new = {name: np.array(change(name, old), old.dtype) for name, old in self._arrays.items() if name in names}
-            if changed := [name for name in new if not np.array_equal(new[name], self._arrays[name])]:
-                yield Varied(f"{listed(changed)} {words}", self._feeds | new)
+            others = [name for name in new if not np.array_equal(new[name], self._arrays[name])]
+            return Varied(f"{listed(others)} {words}", self._feeds | new) if others else None
+
+        def louder(factor: float) -> Varied | None:
+            return changed(signals + counts, f"× {factor:g}", lambda _, value: _scaled(value, factor))
+
+        loud = louder(LOUD)
+        variations = (
+            changed(signals + counts, "all zero", lambda _, value: np.zeros_like(value)),
+            loud and replace(loud, milder=louder(LOUD / 2)),
+            changed(signals, f"÷ {1 / QUIET:g}", lambda _, value: _scaled(value, QUIET)),
+            changed(signals, "half silent", lambda _, value: _half_silent(value)),
+            changed(tokens, "drawn anew", other_tokens),
+            changed(self._named(self._is_mask), "with holes", holed),
+            changed(self._named(lambda name, _: name in self.sizes.positions), "far on", self._far),
+        )
+        return filter(None, variations)
 
     def branches(self) -> Iterator[Varied]:
         """For each single number that a condition of an If reads: the other truth value, or what it is compared to."""

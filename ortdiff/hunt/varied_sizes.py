@@ -7,6 +7,7 @@ import numpy as np
 
 from ortdiff.model.graph import Array, Model, Value
 from ortdiff.model.inputs.declared import MAX_ELEMENTS, check_size, declared_inputs
+from ortdiff.model.inputs.decoders import cache_pairs
 from ortdiff.model.inputs.generate import Generator
 from ortdiff.model.inputs.sizes import AUDIO, BATCH_OF_SMALL_ROWS, IMAGE, VOLUME, Sizes
 from ortdiff.model.inputs.stepping import FAR_LENGTH
@@ -21,7 +22,12 @@ Dims = dict[str, int]
 
 
 class Resizing:
-    def __init__(self, model: Model, feeds: Mapping[str, Value], seed: int = 0) -> None:
+    def __init__(
+        self, model: Model, feeds: Mapping[str, Value], seed: int = 0, outputs: Mapping[str, Value] | None = None
+    ) -> None:
+        """An empty cache is filled from the `outputs` for these feeds. A random one would unsettle the model."""
+        pairs, made = cache_pairs(model).items(), outputs or {}
+        self._renewed = {past: value for past, name in pairs if isinstance(value := made.get(name), np.ndarray)}
         self._model, self._feeds, self._seed = model, feeds, seed
         self._declared = {name: each for name, each in declared_inputs(model).items() if name in model.graph.inputs}
         self._usage = usage = Usage(model)
@@ -80,6 +86,8 @@ class Resizing:
         for name, value in self._arrays.items():
             shape = value.shape if self._declared[name].shape is None else sizes.shape(self._declared[name])
             check_size(f"varied input {name!r}", shape)
+            if not value.size and (renewed := self._renewed.get(name, value)).ndim == value.ndim:
+                value = renewed.astype(value.dtype)
             if name in self._generated or (0 not in shape and not value.size):
                 del feeds[name]
             elif dim := self._lengths.get(name):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ortdiff.judge.compare import as_one_tensor
-from ortdiff.judge.outputs import Output, Standard
+from ortdiff.judge.outputs import Assessment, Output, Standard
 from ortdiff.judge.tolerance import DEFAULTS, is_whole
 from ortdiff.judge.wgsl import FLOAT16, is_float
 from ortdiff.model.graph import Array, Value
@@ -71,6 +71,10 @@ def is_slight(report: OutputReport) -> bool:
     No bound on single elements holds there, so float16's default applies to the whole: in the L2 norm and at the peak.
     """
     return all(figure is not None and figure <= DEFAULTS[FLOAT16] for figure in (report.distance, report.error))
+
+
+def are_slight(assessment: Assessment) -> bool:
+    return all(is_slight(assessment.outputs[name].report) for name in assessment.failing)
 
 
 def has_floor(output: Output) -> bool:

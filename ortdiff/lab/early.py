@@ -12,11 +12,12 @@ from ortdiff.model.slicing import with_overrides
 from ortdiff.observe.cpu import ModelCpu
 from ortdiff.observe.randoms import Randoms
 from ortdiff.observe.run import Outputs, Run, Shipment, ship
-from ortdiff.targets.background import in_background
+from ortdiff.targets.background import CORES, in_background
 from ortdiff.targets.base import Target
 
 # A process takes half a second to start, which is what a runtime needs to load so many nodes or bytes of weights.
 _NODES_FOR_A_TWIN, _BYTES_FOR_A_TWIN = 2000, 128 << 20
+_CORES_FOR_TWO_TARGETS = 4
 _MOST_BYTES_BESIDE = 2 << 30  # a larger model may need all of a GPU's memory for itself
 
 
@@ -44,7 +45,7 @@ class _EarlyShipping:
 
 def observed_lab(subject: Subject, target: Target) -> Lab:
     """Compares the nodes, while a twin of the target ships the model, where that pays."""
-    twin = target.twin() if subject.shipped is subject.reference and repays_a_process(subject.shipped) else None
+    twin = target.twin() if subject.shipped is subject.reference and _repays_a_process(subject.shipped) else None
     with twin or nullcontext():
         early = twin and _EarlyShipping(subject, twin)
         runs = subject.observe(target)
@@ -55,7 +56,12 @@ def observed_lab(subject: Subject, target: Target) -> Lab:
     return Lab(runs, target, walked if len(walked) == len(runs) and not target.capabilities.is_runtime else None)
 
 
-def repays_a_process(model: Model) -> bool:
+def repays_a_core(model: Model) -> bool:
+    """Whether a second target is worth a process of its own, beside a runtime and its judge."""
+    return CORES >= _CORES_FOR_TWO_TARGETS and _repays_a_process(model)
+
+
+def _repays_a_process(model: Model) -> bool:
     size = sum(array.nbytes for array in model.constants.values())
     return size <= _MOST_BYTES_BESIDE and (size >= _BYTES_FOR_A_TWIN or len(model.producers) >= _NODES_FOR_A_TWIN)
 

@@ -3,7 +3,6 @@
 A preview rests on tensors alone, and on no earlier verdict. Nodes are still judged one by one and in order.
 """
 
-import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from ortdiff.judge.kernel import first_look
 from ortdiff.judge.metrics import Figures, identical, measure
 from ortdiff.judge.observation import Cpu, Observation, Ruling, Values
 from ortdiff.model.graph import Node, Value, tensor
+from ortdiff.targets.background import CORES
 
 PREVIEWED_FROM_ELEMENTS = 1 << 15  # with fewer, the time goes to Python, which runs on one core anyway
 _MOST_THREADS = 4  # more only queue for the interpreter between numpy's calls
@@ -37,7 +37,7 @@ class Preview:
 class Previewer:
     def __init__(self, cpu: Cpu) -> None:
         self._cpu = cpu
-        threads = min(_MOST_THREADS, max(1, (os.cpu_count() or 1) - 1))
+        threads = min(_MOST_THREADS, max(1, CORES - 1))
         self._pool = ThreadPoolExecutor(threads, initializer=partial(np.seterr, all="ignore"))
 
     def start(

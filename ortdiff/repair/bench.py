@@ -126,6 +126,16 @@ class Bench:
                 break
         return found
 
+    def milder_than(self, samples: Sequence[Sample]) -> list[Sample]:
+        """They join the varied sets."""
+        found = []
+        for sample in samples:
+            with suppress(OrtdiffError):
+                found += [self._sampler.of(sample.milder)] if sample.milder else []
+            sample.milder = None
+        self.varied.extend(found)
+        return found
+
     @cached_property
     def variations(self) -> Variations:
         return Variations(self.assignment.model, self.given[0].feeds, self.assignment.requests.seed)
@@ -172,7 +182,7 @@ class Bench:
 
         A brief one runs the cheapest samples first, and none after one that fails.
         """
-        samples, known = samples or self.samples, self._results.setdefault(_key(changes), {})
+        samples, known = self.samples if samples is None else samples, self._results.setdefault(_key(changes), {})
 
         def so_far() -> Trial:
             ran = (sample for sample in samples if sample in known)
@@ -186,6 +196,9 @@ class Bench:
             share = sum(each.work for each in self.given) / max(1.0, sum(each.work for each in ran))
             self.slowest = max(self.slowest, (time.monotonic() - started) * min(1.0, share))
         return so_far()
+
+    def has_run(self, changes: Sequence[Change], sample: Sample) -> bool:
+        return sample in self._results.get(_key(changes), ())
 
     def run(self, model: Model, samples: Sequence[Sample], target: Target) -> dict[Sample, Result]:
         shipped = Lab([], target).ship([sample.shipment(model) for sample in samples])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from ortdiff.errors import OrtdiffError
-from ortdiff.judge.floor import is_slight
+from ortdiff.judge.floor import are_slight
 from ortdiff.judge.outputs import Output, Standard
 from ortdiff.model.graph import Model, Value
 from ortdiff.model.slicing import ancestors, submodel
@@ -62,7 +62,7 @@ class Excerpt:
             return False
         standard = Standard({name: Output(name, value) for name, value in expected.items()})
         assessed = standard.assess({name: with_nans_of(expected[name], actual[name]) for name in expected})
-        return all(roughly and is_slight(assessed.outputs[name].report) for name in assessed.failing)
+        return are_slight(assessed) if roughly else not assessed.failing
 
     def _on_cpu(self, draft: Draft, model: Model) -> dict[str, Value]:
         part, feeds = self.of(draft, model)

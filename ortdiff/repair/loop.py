@@ -17,7 +17,7 @@ from ortdiff.repair.node_search import NodeSearch
 from ortdiff.repair.plan import origin
 from ortdiff.repair.precision import Precision, lowered
 from ortdiff.repair.samples import Sample
-from ortdiff.repair.verification import outcomes, try_varied
+from ortdiff.repair.verification import verify
 from ortdiff.text import counted
 from ortdiff.verdict.refused import refused
 
@@ -32,6 +32,7 @@ class Loop:
         self._changes: list[Change] = []  # what the file, the findings and the precautions call for
         self._searched: list[Change] = []  # what else stays in float32, as trials have shown
         self._wide: Trial | None = None  # with all arithmetic in float32, once there is a draft with less
+        self._lowered: list[set[str]] = []  # ever more nodes that have passed in float16
         self._best: Repaired | None = None
         self._is_careful = self._ran_out = False
         self._refuted: set[tuple[str, str]] = set()  # a rewrite and a node
@@ -83,7 +84,7 @@ class Loop:
                 return Repaired([], None)
             if not trial.passes:
                 return Repaired(changes, trial)
-            found = outcomes(bench, try_varied(bench, changes), changes, self._all_wide() if self._wide else None)
+            found = verify(bench, changes, self._all_wide() if self._wide else None)
             failed = [each for each in found if found[each] == "wrong" and each not in self._answered]
             varied = [(each.label, found.get(each, "not-run")) for each in bench.varied]
             if not failed:
@@ -116,10 +117,15 @@ class Loop:
             return [*self._changes, *self._searched], trial
 
         def passes(narrow: set[str]) -> bool:
-            return self._tried(self._all_but(narrow), f"float16 in {counted(len(narrow), 'more node')}").passes
+            trial = self._tried(self._all_but(narrow), f"float16 in {counted(len(narrow), 'more node')}")
+            return trial.passes and all(each.has_room(got, wide.results[each]) for each, got in trial.results.items())
 
-        narrow = lowered(precision.arithmetic([*self._changes, *self._searched]), passes, self._has_time)
-        if not narrow:
+        if self._lowered:  # a varied input has failed, or a node was mended: go back along the way that was found
+            while self._lowered[-1] and not (self._has_time() and passes(self._lowered[-1])):
+                self._lowered.pop()
+        else:
+            self._lowered = lowered(precision.arithmetic([*self._changes, *self._searched]), passes, self._has_time)
+        if not (narrow := self._lowered[-1]):
             return [*self._changes, *self._searched, *self._all_but(set(), "budget")], wide
         rest = self._all_but(narrow, "unfinished" if self._ran_out else "budget")
         return [*self._changes, *self._searched, *rest], self._tried(rest, "the result")
@@ -141,7 +147,7 @@ class Loop:
         everything = {name for group in groups for name in group.nodes}
         if (rounded := tried(everything)).passes or not exact.passes:
             return rounded
-        return tried(lowered(groups, lambda narrow: tried(narrow).passes, self._has_time))
+        return tried(lowered(groups, lambda narrow: tried(narrow).passes, self._has_time)[-1])
 
     def _working(self, more: Sequence[Change], what: str) -> Trial:
         """With the defects mended that keep it from passing."""

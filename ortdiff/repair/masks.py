@@ -26,7 +26,7 @@ def masked(draft: Draft) -> set[ir.Value]:
 
     for node in reversed(order):
         ending.update(filter(ends, node.outputs))
-    found = {value for value in draft.values() if float_type(value) and _is_huge(value) and ends(value)}
+    found = {value for value in draft.values() if float_type(value) and ends(value) and _is_huge(value)}
     for node in order:
         if node.op_type in _CARRYING and not found.isdisjoint(node.inputs):
             found.update(filter(float_type, node.outputs))

@@ -28,6 +28,7 @@ from ortdiff.repair.schemas import is_op
 from ortdiff.repair.steps import is_rounding, trail
 
 MAX_TRIALS = 10
+_LESSER_TRIALS = 2  # once the main groups are settled
 NEGLIGIBLE = 0.05  # of the work, or of the weights: no trial is spent to lower less, once some have been
 _JOINING = PRODUCTS | MOVING | ops.SELECTING | ops.COMPARING | {"Add", "Sub", "Mul", "LeakyRelu", "PRelu", "Resize"}
 
@@ -139,29 +140,29 @@ class Precision:
                 yield node
 
 
-def lowered(groups: Sequence[Group], passes: Callable[[set[str]], bool], has_time: Callable[[], bool]) -> set[str]:
-    """The nodes of as many groups as pass together, given that none does and all do not.
+def lowered(
+    groups: Sequence[Group], passes: Callable[[set[str]], bool], has_time: Callable[[], bool]
+) -> list[set[str]]:
+    """Ever more nodes that pass together, from none on, given that all the groups do not.
 
-    The main ones with the most to gain for their risk go first, and the slightest last.
-    A lot that fails is split where half of its risk lies.
+    The main ones with the most to gain for their risk go first, and the slightest last. A lot that fails is split where
+    half of its risk lies. Without a main one, the others would gain only Casts.
     """
-    total, kept, trials = sum(group.gain for group in groups), set[str](), 0
-    pending = [
-        (
-            sorted(
-                groups, key=lambda group: (not group.is_main, group.gain < total / 100, group.risk / (group.gain or 1))
-            ),
-            True,
-        )
-    ]
-    while pending and trials < MAX_TRIALS and has_time():
+    total, kept, trials = sum(group.gain for group in groups), [set[str]()], 0
+    order = sorted(groups, key=lambda each: (not each.is_main, each.gain < total / 100, each.risk / (each.gain or 1)))
+    pending, most = [(order, True)] * bool(order), MAX_TRIALS
+    while pending:
         lot, must_fail = pending.pop()
+        if not lot[0].is_main and order[0].is_main:
+            most = min(most, trials + _LESSER_TRIALS * bool(kept[-1]))
+        if trials >= most or not has_time():
+            break
         if trials > 1 and sum(group.gain for group in lot) < NEGLIGIBLE * total:
             continue
         if not must_fail:
-            trials, names = trials + 1, {name for group in lot for name in group.nodes}
-            if passes(kept | names):
-                kept |= names
+            trials, names = trials + 1, kept[-1].union(*(group.nodes for group in lot))
+            if passes(names):
+                kept.append(names)
                 continue
             pending[-1:] = [(rest, False) for rest, _ in pending[-1:]]
         if len(lot) > 1:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ortdiff.errors import CannotRun, OrtdiffError, TargetFailed
-from ortdiff.hunt.varied import Variations
-from ortdiff.judge.floor import Departure, Floor, is_slight
+from ortdiff.hunt.varied import Variations, Varied
+from ortdiff.judge.floor import Departure, Floor, are_slight
 from ortdiff.judge.observation import OMITTED, Values
 from ortdiff.judge.outputs import Output, Standard
 from ortdiff.judge.wgsl import FLOAT16, is_float
@@ -29,7 +29,7 @@ from ortdiff.targets.base import Capabilities, Outcome, Target, TargetSettings
 
 # The work of the largest varied input, in elements written. A CPU does that in about a second.
 LARGEST_WORK = 1e8
-# The floor's margins allow for chance, and are no budget to spend: what float16 adds must fit them twice.
+# A search takes what just passes, which the next input then fails. So what float16 adds must fit twice.
 _SPARE = 2
 
 
@@ -43,6 +43,8 @@ class Sample:
     breaks_ground: bool  # it ran a node that no earlier set did
     floors: dict[str, Floor] = field(default_factory=dict)  # of the outputs that float32 alone moves beyond tolerance
     beyond_floor: list[Result] = field(default_factory=list)  # those for which none was found
+    in_float32: Result | None = None  # of a varied set that noise takes beyond tolerance, on the target
+    milder: Varied | None = None
 
     def feeds_for(self, model: Model) -> dict[str, Value]:
         return typed(self.feeds, declared_inputs(model))
@@ -75,27 +77,30 @@ class Sample:
         """`wide` is the same model with all its arithmetic in float32, and None if this is that one.
 
         What float16 adds to it is no floor. It must be slight, and leave the outputs about as far off as they were.
+        For a varied set either will do, since one such as a single token may be mostly noise in float32 too.
         """
         if result.passes or not result.assessment:
             return result
-        is_new = not any(result is other for other in self.beyond_floor)
-        if wide is None and not self.label and not self.floors and is_new and result.error() < np.inf:
-            self.beyond_floor.append(result)
-            self.floors = {name: f for name, f in measure_floors(self.run, result.outputs).items() if f.admits}
-        floors, seen = self.floors, result
-        if not floors.keys() >= set(result.assessment.failing):
+        if self.in_float32:
+            holds = self.is_near(result, self.in_float32) or self._is_about_as_far(result, self.in_float32)
+        elif self.label:
             return result
-        if wide is not None:
-            seen = self.result({name: _farther(got, wide.outputs.get(name)) for name, got in result.outputs.items()})
-            if not self.is_near(seen, wide):
-                return result
+        elif wide:
+            has_floors = self.floors.keys() >= set(result.assessment.failing)
+            holds = has_floors and self.is_near(result, wide) and self._is_about_as_far(result, wide)
+        else:
+            holds = self._is_noise(result)
+        if not holds:
+            return result
         assessed = dict(result.assessment.outputs)
-        for name, floor in floors.items():
-            draws = floor.draws if wide is None else [self._departure(wide, name)]
-            if Floor(self._departure(seen, name), draws).admits:
-                report = replace(assessed[name].report, floor=floor.distance)
-                assessed[name] = replace(assessed[name], report=report, spoiled=None)
+        for name in result.assessment.failing:
+            report = replace(assessed[name].report, floor=self.floors[name].distance if name in self.floors else None)
+            assessed[name] = replace(assessed[name], report=report, spoiled=None)
         return replace(result, assessment=replace(result.assessment, outputs=assessed))
+
+    def has_room(self, result: Result, wide: Result) -> bool:
+        """For other inputs. A result within a floor has been given that room already."""
+        return bool(self.in_float32 or self.floors) or self._farther(result, wide).passes
 
     def is_near(self, result: Result, other: Result) -> bool:
         """To another run on the target, whose shapes may not be the reference's."""
@@ -103,8 +108,28 @@ class Sample:
             return False
         outputs = self.standard.outputs.items()
         around = Standard({name: Output(each.name, other.outputs[name], each.tolerance) for name, each in outputs})
-        assessed = around.assess(result.outputs)
-        return all(is_slight(assessed.outputs[name].report) for name in assessed.failing)
+        return are_slight(around.assess(result.outputs))
+
+    def _is_noise(self, result: Result) -> bool:
+        assert result.assessment
+        if not self.floors and not any(result is other for other in self.beyond_floor) and result.error() < np.inf:
+            self.beyond_floor.append(result)
+            self.floors = {name: f for name, f in measure_floors(self.run, result.outputs).items() if f.admits}
+        return all(
+            name in self.floors and replace(self.floors[name], seen=self._departure(result, name)).admits
+            for name in result.assessment.failing
+        )
+
+    def _is_about_as_far(self, result: Result, wide: Result) -> bool:
+        assert result.assessment
+        seen = self._farther(result, wide)
+        return bool(wide.assessment) and all(
+            Floor(self._departure(seen, name), [self._departure(wide, name)]).admits
+            for name in result.assessment.failing
+        )
+
+    def _farther(self, result: Result, wide: Result) -> Result:
+        return self.result({name: _farther(got, wide.outputs.get(name)) for name, got in result.outputs.items()})
 
     def _departure(self, result: Result, name: str) -> Departure:
         assert result.assessment
@@ -138,6 +163,9 @@ class Sampler:
         standard = replace(run.standard, outputs={**run.standard.outputs, **outputs})
         return Sample(label, feeds, run, standard, self._ranges.spent, len(self._ranges.ran) > known)
 
+    def of(self, varied: Varied, most_work: float = np.inf) -> Sample:
+        return replace(self.sample(varied.feeds, varied.label, most_work), milder=varied.milder)
+
     def varied(self, given: Sequence[Sample]) -> Iterator[Sample]:
         """Of each variation, the first attempt that the original runs on.
 
@@ -145,13 +173,13 @@ class Sampler:
         """
         pending = [sample for sample in given if sample.breaks_ground]
         for number, base in enumerate(pending):
-            variations = Variations(self._model, base.feeds, self._requests.seed)
+            variations = Variations(self._model, base.feeds, self._requests.seed, base.run.walked)
             most_work = 4 * max(LARGEST_WORK, 2 * base.work)  # the work of attention grows faster than its input
-            lead = f"{base.label or f'set {given.index(base) + 1}'}, " if number else ""
+            lead = base.label or f"set {given.index(base) + 1}"
             for attempts in variations.all(LARGEST_WORK / max(1.0, base.work), with_branches=not base.label):
                 for varied in attempts:
                     with suppress(OrtdiffError):
-                        sample = self.sample(varied.feeds, lead + varied.label, most_work)
+                        sample = self.of(varied.after(lead) if number else varied, most_work)
                         pending += [sample] * sample.breaks_ground
                         yield sample
                         break

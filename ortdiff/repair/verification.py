@@ -1,53 +1,74 @@
-"""Try a draft on the varied inputs, for as long as that is worth, and say how it did on each."""
+"""Try a draft on the varied inputs, and say how it did on each."""
 
 import math
 import time
 from collections.abc import Iterator, Sequence
 
+from ortdiff.judge.floor import are_slight
+from ortdiff.lab.experiment import Result
 from ortdiff.repair.bench import Bench
 from ortdiff.repair.changes import Change, Outcome
 from ortdiff.repair.samples import Sample
 
-# Without a deadline, the varied inputs get so many seconds, or as long as so many trials take.
-SECONDS, TRIALS = 8.0, 2
 
+def verify(bench: Bench, changes: Sequence[Change], wide: Sequence[Change] | None) -> dict[Sample, Outcome]:
+    """Of the varied sets that were run. `wide` are the changes with all arithmetic in float32, if these have less.
 
-def try_varied(bench: Bench, changes: Sequence[Change]) -> list[Sample]:
-    """Returns those that were run: the smallest first, each if the pace so far says that it will end in time."""
-    samples = sorted(bench.varied, key=lambda sample: sample.work)
-    has_deadline = bench.assignment.deadline < math.inf
-    until = time.monotonic() + (bench.left / 2 if has_deadline else max(SECONDS, TRIALS * bench.slowest))
-    pace = bench.slowest / max(1.0, sum(sample.work for sample in bench.given))  # seconds for a unit of work
-
-    def in_time() -> Iterator[Sample]:
-        nonlocal pace
-        for sample in samples:
-            started = time.monotonic()
-            if started + pace * sample.work < until:
-                bench.tell(f"verifying with {sample.label}")
-                yield sample
-                pace = min(pace, (time.monotonic() - started) / max(1.0, sample.work))
-
-    return bench.run_each(changes, in_time())
-
-
-def outcomes(
-    bench: Bench, samples: Sequence[Sample], changes: Sequence[Change], wide: Sequence[Change] | None
-) -> dict[Sample, Outcome]:
-    """`wide` are the changes with all arithmetic in float32, where some is in float16.
-
-    Where float32 alone moves the original beyond tolerance, the outputs need only be finite, and in a model that is
-    always so, near those of `wide`.
+    Then it ends at the first set that is wrong, since the search will go on with that one.
     """
-    results = bench.trial(changes, "verifying again", samples=samples).results if samples else {}
-    found: dict[Sample, Outcome] = {sample: "right" if result.passes else "wrong" for sample, result in results.items()}
-    finite = [sample for sample, result in results.items() if not result.passes and sample.is_finite(result)]
+    is_brief, lost = wide is not None and not any(each.floors for each in bench.given), list[Sample]()
+    while True:
+        ran = bench.run_each(changes, _in_time(bench, changes, is_brief))
+        samples = [sample for sample in bench.varied if bench.has_run(changes, sample)]
+        lost += (newly := _hold_to_float32(bench, [each for each in samples if each not in lost], changes, wide))
+        milder = bench.milder_than(newly)
+        results = bench.trial(changes, "verifying", samples=samples).results
+        found = {sample: _outcome(sample, result, lost) for sample, result in results.items()}
+        if not milder and not (is_brief and ran and "wrong" not in found.values() and len(found) < len(bench.varied)):
+            return found
+
+
+def _outcome(sample: Sample, result: Result, lost: Sequence[Sample]) -> Outcome:
+    if sample in lost:
+        return "unstable"
+    return "wrong" if not result.passes else "unstable" if sample.in_float32 else "right"
+
+
+def _in_time(bench: Bench, changes: Sequence[Change], is_brief: bool) -> Iterator[Sample]:
+    """The largest first, which fail most often. With a deadline the smallest, as long as they will end in time."""
+    until = time.monotonic() + bench.left / 2
+    pace = bench.slowest / max(1.0, sum(sample.work for sample in bench.given))  # seconds for a unit of work
+    for sample in sorted(bench.varied, key=lambda sample: sample.work, reverse=until == math.inf):
+        started = time.monotonic()
+        if not bench.has_run(changes, sample) and started + pace * sample.work < until:
+            bench.tell(f"verifying with {sample.label}")
+            yield sample
+            pace = min(pace, (time.monotonic() - started) / max(1.0, sample.work))
+            if is_brief and not bench.trial(changes, "verifying", samples=[sample]).passes:
+                return
+
+
+def _hold_to_float32(
+    bench: Bench, samples: Sequence[Sample], changes: Sequence[Change], wide: Sequence[Change] | None
+) -> list[Sample]:
+    """Where noise takes float32 beyond tolerance too, drafts are from now on held to what float32 gives.
+
+    Returns the sets that can show no more than that the draft is finite: the model is stable on the given ones, and
+    on these the original itself is far off.
+    """
+    results = bench.trial(changes, "verifying", samples=samples).results
+    doubtful = [sample for sample, result in results.items() if not result.passes and sample.is_finite(result)]
     if any(each.floors for each in bench.given):
-        if finite and wide is not None:
-            others = bench.trial(wide, "verifying against float32 arithmetic", samples=finite).results
-            finite = [sample for sample in finite if sample.is_near(results[sample], others[sample])]
-        return found | dict.fromkeys(finite, "unstable")
-    if finite and bench.assignment.to in ("float16", "float16-weights"):
-        originals = bench.trial([], "verifying against the original", samples=finite).results
-        return found | {sample: "unstable" for sample in finite if sample.is_unstable(originals[sample])}
-    return found
+        others = bench.trial(wide or changes, "verifying against float32", samples=doubtful)
+        for sample, result in others.results.items():
+            sample.in_float32 = sample.in_float32 or (result if sample.is_finite(result) else None)
+        return []
+    lost = []
+    if bench.assignment.to in ("float16", "float16-weights"):
+        for sample, original in bench.trial([], "verifying against the original", samples=doubtful).results.items():
+            if original.assessment and sample.is_unstable(original):
+                if are_slight(original.assessment):
+                    sample.in_float32 = original
+                else:
+                    lost.append(sample)
+    return lost

@@ -41,7 +41,7 @@ _PRECAUTIONS: dict[Precaution, str] = {
 }
 _OUTCOMES: dict[Outcome, str] = {
     "right": "right with",
-    "unstable": "finite, and as right as float32 can show in an unstable model, with",
+    "unstable": "finite, where rounding noise takes float32 beyond tolerance too, with",
     "wrong": "beyond tolerance, as the original is, with",
     "not-run": "not run on the target, for lack of time, with",
 }

@@ -1,5 +1,7 @@
 """Start something slow while other work goes on."""
 
+import os
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -7,6 +9,8 @@ from contextvars import copy_context
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+
+CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1  # that this process may use
 
 
 def in_background(work: Callable[[], T], *, is_native: bool = False) -> Future[T]:

@@ -4,7 +4,6 @@ Nodes that compute the same function share a session, so a model needs about a h
 run again on other inputs at the cost of its arithmetic alone.
 """
 
-import os
 import re
 import threading
 from collections import OrderedDict
@@ -24,7 +23,7 @@ from ortdiff.model.limits import check_output_size
 from ortdiff.model.opsets import lowered
 from ortdiff.model.piece import Piece
 from ortdiff.model.quantised import INTEGER_PRODUCTS, without_saturation
-from ortdiff.targets.background import MadeAhead
+from ortdiff.targets.background import CORES, MadeAhead
 from ortdiff.targets.gpu_only_ops import is_gpu_only, run_gpu_only
 from ortdiff.targets.packaging import package
 from ortdiff.targets.sessions import THREADED_FROM_ELEMENTS, open_session, session_options
@@ -40,7 +39,6 @@ _SHARED_SESSIONS = 512
 _OWN_SESSION_BYTES = 112 << 20  # the slices that the walk runs ahead, so that a replay finds its session
 _AHEAD_BYTES = 32 << 20
 _LARGE_WEIGHT_BYTES = 1 << 19
-_CORES = os.cpu_count() or 1
 _MOST_THREADS = 6  # each session starts its own, and the target and the judge need cores too
 
 
@@ -69,7 +67,7 @@ class Reference:
 
     def expect(self, nodes: Sequence[Node]) -> None:
         """These will run, in this order. Rearranging a large weight takes longer than using it, and can start now."""
-        if _CORES > 2:  # the target keeps a second one busy
+        if CORES > 2:  # the target keeps a second one busy
             self._ahead = MadeAhead(self._orders(nodes), _AHEAD_BYTES)
 
     def run(self, node: Node, inputs: Sequence[Value]) -> list[Value]:
@@ -227,7 +225,7 @@ def _alone(node: Node, feeds: dict[str, Value], bound: dict[str, Array], opsets:
 
 def _onnxruntime(piece: Piece, feeds: dict[str, Value], *, threaded: bool) -> _Runner:
     options = session_options()
-    options.intra_op_num_threads = min(_MOST_THREADS, _CORES) if threaded else 1
+    options.intra_op_num_threads = min(_MOST_THREADS, CORES) if threaded else 1
     try:
         session = open_session(package(*to_onnx_and_weights(piece, feeds)), options, ["CPUExecutionProvider"])
     except Exception as error:

@@ -1,6 +1,5 @@
 """One comparison, from loaded model and inputs to what the gate then rules on: observe, search, weigh."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.evidence import NotChecked, TargetError
 from ortdiff.findings import CAUSES, DEFECTS, OF_THE_FILE, Finding, Remark
 from ortdiff.gate.options import Options
-from ortdiff.lab.early import observed_lab, repays_a_process
+from ortdiff.lab.early import observed_lab, repays_a_core
 from ortdiff.lab.elsewhere import Elsewhere
 from ortdiff.lab.lab import Lab
 from ortdiff.lab.subject import Subject
@@ -35,9 +34,6 @@ from ortdiff.verdict.merge import Checked, across_sets
 from ortdiff.verdict.refused import refused
 from ortdiff.verdict.weigh import weigh
 
-# With fewer cores, the runtime and its judge leave none for our own kernels beside them.
-_CORES, _CORES_FOR_TWO = os.cpu_count() or 1, 4
-
 
 @dataclass(frozen=True)
 class Job:
@@ -49,6 +45,7 @@ class Job:
     second: Model | None = None  # of --against
     progress: Progress | None = None
     targets: OpenTargets | None = None  # those that it shares with other jobs
+    may_split: bool = False  # with those, our own kernels may yet run in a process of their own
     cpu: Callable[[Model], ModelCpu] = ModelCpu
     budgets: KnownBudgets | None = None  # of its shipped model, on other targets
     also: tuple[str, ...] = ()  # further runtimes for a run that names no target, if they can start
@@ -72,14 +69,13 @@ class Job:
 
 
 def run_comparison(job: Job) -> Comparison:
-    is_split = job.options.checks_both and _CORES >= _CORES_FOR_TWO and repays_a_process(job.shipped_model)
-    if not is_split or job.targets or job.options.repro:
+    needs_both_here = job.options.repro or (job.targets and not job.may_split)
+    if needs_both_here or not (job.options.checks_both and repays_a_core(job.shipped_model)):
         with checking(job) as (parts, _):
             return concluded(job, parts)
-    alone, models = replace(job, progress=None), [job.model, job.shipped_model]
+    alone, models = replace(job, progress=None, targets=None), [job.model, job.shipped_model]
     with closing(Elsewhere(_check_own, alone, models, job.requests)) as elsewhere:
-        job.requests.progress("starting the target", 0, 0)
-        with OpenTargets() as targets, np.errstate(all="ignore"):
+        with _targets_of(job) as targets:
             others, _ = _check_runtimes(job, targets)
         own = elsewhere.result()
     # A kernel that threw may have wanted the room that the runtime took, so that counts only alone.
@@ -89,10 +85,16 @@ def run_comparison(job: Job) -> Comparison:
 
 
 @contextmanager
-def checking(job: Job) -> Iterator[tuple[list[Checked], list[Target]]]:
-    """Each target's part, and those of the targets that could start, still open."""
+def _targets_of(job: Job) -> Iterator[OpenTargets]:
     job.requests.progress("starting the target", 0, 0)
     with nullcontext(job.targets) if job.targets else OpenTargets() as targets, np.errstate(all="ignore"):
+        yield targets
+
+
+@contextmanager
+def checking(job: Job) -> Iterator[tuple[list[Checked], list[Target]]]:
+    """Each target's part, and those of the targets that could start, still open."""
+    with _targets_of(job) as targets:
         if job.options.checks_both:
             yield _check_by_default(job, targets)
         else:
@@ -134,7 +136,7 @@ def _check_by_default(job: Job, targets: OpenTargets) -> tuple[list[Checked], li
 
 
 def _check_own(job: Job) -> Checked:
-    with OpenTargets() as targets, np.errstate(all="ignore"):
+    with _targets_of(job) as targets:
         return check(job, targets.named(OWN, _general(job)))
 
 

@@ -132,7 +132,7 @@ def fix_and_report(
 
     with ExitStack() as stack, np.errstate(all="ignore"), api.naming_generated(inputs):
         targets = stack.enter_context(OpenTargets())
-        job = Job(model, inputs.sets, replace(options, workaround=False), progress=progress, targets=targets)
+        job = Job(model, inputs.sets, replace(options, workaround=False), None, progress, targets, may_split=True)
         mains, written = [RUNTIME, OWN] if options.checks_both else [options.target or OWN], model
         for main in mains:
             # An adapter without float16 is found out only when it is run. The comparison then says so.

@@ -18,7 +18,6 @@ from ortdiff.observe.ledger import Requests
 from ortdiff.observe.lockstep import walk
 from ortdiff.targets.base import Target, TargetSettings
 from ortdiff.targets.cpu import CpuTarget
-from ortdiff.workflows import compare
 from tests.adapters import require_f16_runtime
 from tests.models import model, node, normal
 from tests.observe.test_random_graphs import INPUTS, graphs
@@ -182,6 +181,6 @@ def test_our_kernels_in_another_process_give_the_same_report(is_lost, tmp_path, 
 
     monkeypatch.setattr(Elsewhere, "result", taken)
     monkeypatch.setattr(early, "_NODES_FOR_A_TWIN", 0)
-    monkeypatch.setattr(compare, "_CORES_FOR_TWO", 0)
+    monkeypatch.setattr(early, "_CORES_FOR_TWO_TARGETS", 0)
     assert ortdiff.compare(tmp_path / "model.onnx", inputs).to_dict() == here.to_dict()
     assert not here.passed and made[0].cases

@@ -240,7 +240,7 @@ def test_the_search_lowers_all_but_the_risky_group_in_one_trial_and_finds_a_hidd
     groups = [Group((name,), 1, 100 if name == "a" else 1) for name in "abcdefgh"]
     for culprit, most in (("a", 1), ("f", 8)):
         tried = []
-        kept = lowered(groups, lambda names: tried.append(names) or culprit not in names, lambda: True)  # noqa: B023
+        kept = lowered(groups, lambda names: tried.append(names) or culprit not in names, lambda: True)[-1]  # noqa: B023
         assert (set("abcdefgh") - kept, len(tried) <= most) == ({culprit}, True)
 
 
@@ -296,8 +296,8 @@ def test_the_users_own_measure_decides_what_stays_float32():
     assert widened(fixed(proto, feeds, to="float16", measure="own.py", require="gap<=1e-5")) == {"y"}
 
 
-@pytest.mark.parametrize(("cost", "passes"), [(0.02, True), (0.03, False)])
-def test_in_an_unstable_model_twice_the_cost_of_float16_must_be_slight(cost, passes):
+@pytest.mark.parametrize(("cost", "passes"), [(0.045, True), (0.055, False)])
+def test_in_an_unstable_model_the_cost_of_float16_must_be_slight(cost, passes):
     expected = normal(4000)
     wide = expected + 0.2 * normal(4000, seed=1)
     floor = Floor(Departure(0.2), [Departure(0.2)])

@@ -181,7 +181,7 @@ def test_sessions_opened_ahead_compute_the_same_and_stay_within_their_bytes(dtyp
     expected = [Reference(loaded.opsets, loaded.constants).run(step, [x, weight]) for step, weight in steps]
     opened, real = [], Reference._open_own
     monkeypatch.setattr(Reference, "_open_own", lambda *given: opened.append(given[1]) or real(*given))
-    for name, value in {"_CORES": 8, "_LARGE_WEIGHT_BYTES": 0, "_AHEAD_BYTES": 2 * constants["w0"].nbytes}.items():
+    for name, value in {"CORES": 8, "_LARGE_WEIGHT_BYTES": 0, "_AHEAD_BYTES": 2 * constants["w0"].nbytes}.items():
         monkeypatch.setattr(reference, name, value)
     cpu = Reference(loaded.opsets, loaded.constants)
     cpu.expect(loaded.graph.nodes)
