@@ -87,7 +87,8 @@ def _size(case: Case) -> float:
 
 
 def has_come_true(hazard: Case, cases: Sequence[Case]) -> bool:
-    struck = (node for case in cases if case.finding.kind in CAUSES for node in case.accused)
+    causes = (case for case in cases if case.finding.kind in CAUSES)
+    struck = (node for case in causes for node in (case.nodes if case.finding.kind == "precision" else case.accused))
     return _is_foreseen(hazard) and set(struck).issuperset(hazard.accused)
 
 

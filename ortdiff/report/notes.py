@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ortdiff.judge.wgsl import FLOAT16
 from ortdiff.results import Comparison
+from ortdiff.search.facts import MOST
 from ortdiff.text import figure, listed
 from ortdiff.verdict.conclude import smallest_atol
 from ortdiff.verdict.merge import Checked
@@ -17,6 +18,10 @@ def notes_on(comparison: Comparison, parts: Sequence[Checked], *, report_drift: 
         notes.append(f"The smallest tolerance that passes is --atol {atol:.3g}.")
     if ledger.requests.fp16 and "hazard/float16-unfit" not in rules:
         notes.append(f"With these inputs, every node stays within float16's range of {figure(FLOAT16.largest)}.")
+    if len(whole := [each for each in comparison.findings if (each.effect or 0) > MOST]) > len(
+        {f.target for f in whole}
+    ):
+        notes.append("The shares of the error add up to more than 100%: these causes overlap, so repair them all.")
     if vague := [node.name for node in nodes if node.verdict == "inconclusive"]:
         notes.append(f"Too ill-conditioned to judge, so a small fault could hide there: {listed(vague)}.")
     ran = {node.name for node in nodes}

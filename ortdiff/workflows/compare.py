@@ -158,14 +158,18 @@ def _check_runtimes(job: Job, targets: OpenTargets) -> tuple[list[Checked], list
     except NoAdapter as missing:
         if _for_runtime(job) != _general(job):  # options that only it takes
             raise
-        finding = Finding("unchecked/runtime", (), NotChecked(missing.reason, missing.cure), target=RUNTIME)
-        parts.append(Checked(TargetReport(RUNTIME, missing.reason, None), cases=[Case(finding, (), ())]))
+        parts.append(_unchecked(RUNTIME, missing.reason, missing.cure))
     for name in job.also:
         try:
             parts.append(check(job, targets.named(name, job.options.target_settings())))
         except OrtdiffError as error:
-            parts.append(Checked(TargetReport(name, str(error), None)))
+            parts.append(_unchecked(name, str(error), f"mend that for {name}, or leave it out by naming a --target"))
     return parts, checked
+
+
+def _unchecked(target: str, reason: str, cure: str) -> Checked:
+    finding = Finding("unchecked/runtime", (), NotChecked(reason, cure), target=target)
+    return Checked(TargetReport(target, reason, None), cases=[Case(finding, (), ())])
 
 
 def _with_remedies(job: Job, cases: Sequence[Case], lab: Lab, sets: Sequence[Explained]) -> list[Case]:

@@ -27,6 +27,7 @@ from tests.runtimes import require
 PAGE = """<!doctype html>{head}<script type="module">
 const finish = async (result) => (await fetch("/result", {{ method: "POST", body: JSON.stringify(result) }}), close());
 const wave = (size, step = 1) => Float32Array.from({{ length: size }}, (_, at) => Math.sin(at * step));
+if (location.hash === "#alone") await navigator.gpu.requestAdapter();  // a new browser may answer null at first
 try {{ {body} }} catch (error) {{ await finish({{ error: `${{error}}` }}); }}
 </script>"""
 

@@ -55,7 +55,7 @@ def site(tmp_path, monkeypatch):
 
 
 def without_recorder(url, results):
-    with closing(Browser(Host(find_browser(), on_swiftshader=not may_have_gpu()), url)):
+    with closing(Browser(Host(find_browser(), on_swiftshader=not may_have_gpu()), f"{url}#alone")):
         return results.get(timeout=PATIENCE)
 
 

@@ -145,7 +145,7 @@ def test_a_crash_keeps_what_was_recorded():
 def test_ctrl_c_keeps_what_was_recorded():
     code = 'ort.InferenceSession("root.onnx").run(None, {"x": ones(2)}); print(flush=True); sys.stdin.read()'
     command = [sys.executable, "-m", "ortdiff", "record", "-o", "rec", "--", sys.executable, "-c", HEAD + code]
-    environment = os.environ | {"PYTHONPATH": str(Path(ortdiff.__file__).parents[1])}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(ortdiff.__file__).parents[1]), *sys.path])}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, **pipes, env=environment, start_new_session=True) as process:
         process.stdout.readline()

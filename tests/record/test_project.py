@@ -72,3 +72,14 @@ def test_the_bare_command_finds_what_only_the_projects_release_gets_wrong(tmp_pa
     write(tmp_path, "node_modules/onnxruntime-web/package.json", json.dumps({"version": OLD_JSEP.partition("@")[2]}))
     report = ortdiff.compare(*fused_activation(), workaround=False)
     assert {finding.target for finding in report.findings if finding.fails} == {OLD_JSEP}
+
+
+@pytest.mark.parametrize(("ci", "status"), [("", 0), ("true", 2)])
+def test_a_release_that_cannot_run_is_no_pass_in_ci(ci, status, tmp_path, monkeypatch):
+    require("ort-webgpu")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CI", ci)
+    write(tmp_path, "node_modules/onnxruntime-web/package.json", json.dumps({"version": "1.20.1"}))
+    report = ortdiff.compare(*fused_activation(), browser="no-such-browser")
+    assert report.status == status
+    assert "web-jsep@1.20.1 was not checked" in " ".join(str(report).split())

@@ -54,9 +54,10 @@ def test_shaders_outlive_pieces_until_a_reset(tmp_path, monkeypatch):
     with on_swiftshader() as target:
         assert_works(target)
         assert_works(target)
+        target.reset()  # which also closes the file
         assert dump.read_text().count("Start ===") == 1
-        target.reset()
         assert_works(target)
+        target.reset()
         assert dump.read_text().count("Start ===") == 2
 
 

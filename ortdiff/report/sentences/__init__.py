@@ -133,7 +133,7 @@ def _describe(rule: str, seen: Evidence) -> str:
         case facts.Diverged():
             return diverged(rule, seen)
         case facts.NotChecked():
-            return f"only ortdiff's own kernels were run, and not those that users get\nto check them: {seen.cure}"
+            return f"kernels that users get were not run\nto check them: {seen.cure}"
         case facts.Received():
             return received(seen)
         case facts.WrongInput():
