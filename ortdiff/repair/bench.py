@@ -30,6 +30,7 @@ from ortdiff.repair.retype import float_type
 from ortdiff.repair.samples import Sample, Sampler
 from ortdiff.results import Comparison, NodeReport, TargetReport
 from ortdiff.search.discarding import is_discarded
+from ortdiff.search.localise import Localiser
 from ortdiff.targets import open_target
 from ortdiff.targets.base import Target, TargetSettings
 
@@ -84,8 +85,12 @@ class Trial:
         return Trial({sample: self.results[sample] for sample in samples})
 
     @property
+    def worst_sample(self) -> Sample:
+        return max(self.results, key=lambda sample: (not self.results[sample].passes, self.results[sample].error()))
+
+    @property
     def worst(self) -> Result:
-        return max(self.results.values(), key=lambda result: (not result.passes, result.error()))
+        return self.results[self.worst_sample]
 
 
 @dataclass(frozen=True)
@@ -282,13 +287,18 @@ class Bench:
         """The hazards that the reference's values show."""
         return self._wanted([sample.run for sample in self.given], ("hazard",), None)
 
-    def causes(self, changes: Sequence[Change], samples: Sequence[Sample]) -> list[Finding]:
-        """What the nodes alone show, without the many runs that weigh each finding."""
+    def causes(self, changes: Sequence[Change], sample: Sample) -> list[Finding]:
+        """What the nodes alone show, without the many runs that weigh each finding.
+
+        No comparison follows for a varied set, so for one the defects that show only as shipped are looked for here.
+        """
         model, main = self.built(changes)[1], self.assignment.main
         self.tell("looking for the cause, node by node")
-        subject = Subject(model, model, [sample.feeds_for(model) for sample in samples], self.assignment.requests)
-        found = self._wanted(subject.observe(main), CAUSES, main)
-        return [replace(each, input_set=self.samples.index(samples[each.input_set or 0])) for each in found]
+        runs = Subject(model, model, [sample.feeds_for(model)], self.assignment.requests).observe(main)
+        found = self._wanted(runs, CAUSES, main)
+        if sample.label and not found and main.capabilities.is_runtime:
+            found = [case.finding for case in Localiser(Lab(runs, main), 0).defects(is_strict=False)]
+        return [replace(each, input_set=self.samples.index(sample)) for each in found]
 
     def _wanted(self, runs: Sequence[Run], kinds: Sequence[str], target: Target | None) -> list[Finding]:
         findings = [

@@ -111,7 +111,7 @@ class Loop:
             self._changes += precision.widened(change.nodes, change.cause, self._changes)
         trial = self._tried([], "float16 but for the precautions")
         if wide.passes and trial.error == math.inf and self._has_time():
-            self._mend(bench.causes([*self._changes, *self._searched], trial.failing), list(self._changes))
+            self._mend(bench.causes([*self._changes, *self._searched], trial.worst_sample), list(self._changes))
             trial = self._tried([], "float16 but for what was found")
         if trial.passes or not wide.passes:
             return [*self._changes, *self._searched], trial
@@ -151,10 +151,11 @@ class Loop:
 
     def _working(self, more: Sequence[Change], what: str) -> Trial:
         """With the defects mended that keep it from passing."""
-        known, trial = list(self._changes), self._tried(more, what)
-        if not trial.passes and (self._best is None or self._has_time()):
-            causes = self._bench.causes([*known, *self._searched, *more], trial.failing)
-            self._mend([each for each in causes if each.kind in DEFECTS or not self._is_careful], [*known, *more])
+        for sample in self._tried(more, what).failing:
+            if (self._best is None or self._has_time()) and sample in self._tried(more, what).failing:
+                known = list(self._changes)
+                causes = self._bench.causes([*known, *self._searched, *more], sample)
+                self._mend([each for each in causes if each.kind in DEFECTS or not self._is_careful], [*known, *more])
         return self._tried(more, what)
 
     def _without_lost(self, trial: Trial) -> Trial:

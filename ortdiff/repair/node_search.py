@@ -56,6 +56,8 @@ class NodeSearch:
         """Those to add. None if nothing helps."""
         known, model = len(self._changes), self._bench.built(self._changes)[1]
         blamed = {origin(name, self._original) for name in self._finding.nodes}
+        if self._finding.only_as_shipped and len(blamed) == 1:
+            blamed |= self._twins_of(*blamed)
         groups: dict[str, list[str]] = {}
         for node in model.graph.all_nodes():
             if node.name in blamed and (operand_positions(node) or not self._is_on_steps):
@@ -66,6 +68,15 @@ class NodeSearch:
             if self._changes[known:] and not self._is_on_steps:  # the other ops are their company, in a fusion
                 break
         return self._changes[known:]
+
+    def _twins_of(self, name: str) -> set[str]:
+        """The nodes that run the same kernel at the same sizes. Only the first to go wrong as shipped is found."""
+        run = self._sample.run
+        shapes = {tensor.name: tensor.shape for report in run.ledger.nodes.values() for tensor in report.outputs}
+        shapes |= {weight: list(array.shape) for weight, array in run.reference.model.constants.items()}
+        nodes = run.reference.model.graph.all_nodes()
+        kernels = {node.name: (node.signature, [*map(shapes.get, (*node.inputs, *node.outputs))]) for node in nodes}
+        return {other for other, kernel in kernels.items() if kernel == kernels.get(name)}
 
     def _search(self, names: Sequence[str]) -> list[str]:
         """A remedy is tried on all the nodes that it fits, and kept for those that it cures, if the first is one."""

@@ -14,7 +14,7 @@ from ortdiff.model.graph import Array
 from ortdiff.model.inputs.stepping import Feeds
 from ortdiff.observe.decoding import NoisySide, ReferenceSide, Step, TargetSide
 from ortdiff.search.facts import Explained
-from ortdiff.search.floor import HOPELESS, noises
+from ortdiff.search.floor import noises
 from ortdiff.targets.base import Target
 
 _LONGEST_SEQUENCE = 8  # earlier steps; each is compared node by node, and holds a copy of the cache
@@ -35,14 +35,9 @@ class History:
     def feeds(self, step: int) -> Feeds:
         return self._steps([step])[step].feeds
 
-    def may_be_first_flip(self, seen: Logits | None) -> bool:
-        """A quantised model is exact until noise first flips a quantiser, and no floor so far may have shown that."""
-        is_far = seen and (seen.departure.distance or 0) > HOPELESS * self.standard.floor(seen).distance
-        return bool(is_far) and self._quantises
-
     def measure_floor(self, step: int, seen: Logits) -> None:
         """Noise stays in the cache, so what it does to a step shows only if the earlier steps have it too."""
-        for noisy in self._draws(seen):
+        for noisy in self._draws(seen) if self.standard.has_floor else ():
             sides = zip(
                 self.live[: step + 1], self.reference.steps(self.tokens), noisy.steps(self.tokens), strict=False
             )
@@ -52,27 +47,12 @@ class History:
                     if self.standard.floor(seen).admits:
                         return
 
-    def measure_floor_at(self, feeds: Feeds, seen: Logits) -> None:
-        for noisy in self._draws(seen):
-            with suppress(CannotRun):
-                rows = noisy.step(feeds).rows, self.reference.step(feeds).rows
-                self.standard.add_draws([self.standard.assess(*rows).departure])
-
     def _draws(self, seen: Logits) -> Iterator[NoisySide]:
         """Until the step is within the floor, or clearly beyond."""
         standard, shipment = self.standard, self.reference.shipment
-
-        def is_hopeful(factor: float) -> bool:
-            floor = standard.floor(seen)
-            is_near = (seen.departure.distance or 0) < factor * (floor.distance or 1e-30)
-            return standard.has_floor and is_near and not floor.admits
-
-        for noise in noises(self.prompt.run, shipment.line.cpu, self._quantises, is_hopeful):
+        quantises = any(map(is_quantiser, shipment.model.graph.all_nodes()))
+        for noise in noises(self.prompt.run, shipment.line.cpu, quantises, lambda: [standard.floor(seen)]):
             yield NoisySide(shipment, self.reference.decoder, noise)
-
-    @property
-    def _quantises(self) -> bool:
-        return any(map(is_quantiser, self.reference.shipment.model.graph.all_nodes()))
 
     def first_wrong_sequence(self, last: int) -> dict[int, Feeds]:
         """The first step that spoils its logits or its cache on one session, after the fewest steps that it needs."""
@@ -96,7 +76,7 @@ class History:
             return False
         with self.target_side(False) as side, suppress(TargetFailed):
             actual, expected = next(islice(side.steps(self.tokens), step, None)), self._steps([step])[step]
-            if actual.rows.shape == expected.rows.shape:
+            if len(actual.rows) == len(expected.rows):
                 return self.standard.is_close(actual.rows[self.live[step]], expected.rows[self.live[step]])
         return False
 
@@ -110,7 +90,7 @@ class History:
             actual = side.step_like(step.feeds, is_first=number == 0).outputs
         except TargetFailed:
             return True
-        names = {name: own for name, own in run.shipment.names.items() if name in step.outputs and own in actual}
+        names = {name: own for name, own in run.shipment.names.items() if own in actual}
         held = {name: replace(outputs[name], expected=step.outputs[name], ignored=None, ties=None) for name in names}
         standard, got = Standard(held), {name: actual[own] for name, own in names.items()}
         assessment, floors = standard.assess(got), self.prompt.facts.floors

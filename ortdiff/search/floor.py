@@ -1,7 +1,6 @@
 """How far the reference's own outputs move under float32 rounding noise, and what is no such noise."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -26,17 +25,12 @@ def measure_floors(run: Run, outputs: Outputs, plain: Standard | None = None) ->
     Noise is measured from the `plain` standard, which is around what the CPU gives.
     """
     line, plain, assessment = run.reference.line, plain or run.standard, run.standard.assess(outputs)
-    missed = {name for name, output in assessment.outputs.items() if output.spoiled and output.spoiled.miss}
-    names = [name for name in assessment.failing if has_floor(plain.outputs[name]) and name not in missed]
+    beyond = (name for name, output in assessment.outputs.items() if output.spoiled and not output.spoiled.miss)
+    names = [name for name in beyond if has_floor(plain.outputs[name])]
     seen = {name: Departure.of(assessment.outputs[name].report, run.standard, name, outputs[name]) for name in names}
     floors = {name: Floor(departure) for name, departure in seen.items() if departure.is_finite}
-
-    def is_hopeful(factor: float) -> bool:
-        beyond = (floor for floor in floors.values() if not floor.admits)
-        return any((floor.seen.distance or 0) < factor * (floor.distance or 1e-30) for floor in beyond)
-
     flipped = (node for case in run.ledger.cases if case.finding.kind == "amplifier" for node in case.nodes)
-    for noise in noises(run, line.cpu, any(map(is_quantiser, flipped)), is_hopeful):
+    for noise in noises(run, line.cpu, any(map(is_quantiser, flipped)), floors.values):
         with suppress(CannotRun):  # the noise sent an index out of range
             noisy = line.cpu.compute(line.nodes, line.feeds, list(plain.outputs), noise)
             moved = plain.assess(noisy)
@@ -46,13 +40,16 @@ def measure_floors(run: Run, outputs: Outputs, plain: Standard | None = None) ->
     return floors
 
 
-def noises(run: Run, cpu: Cpu, leans: bool, is_hopeful: Callable[[float], bool]) -> Iterator[Compute]:
-    """Draws, for as long as an error is beyond the floor but under a factor times it."""
+def noises(run: Run, cpu: Cpu, leans: bool, floors: Callable[[], Iterable[Floor]]) -> Iterator[Compute]:
+    """Draws, for as long as another could admit what one of the `floors`, as they then stand, does not."""
     steady = _steady_nodes(run)
     plain: list[Compute] = [CpuNoise(cpu, steady, draw) for draw in range(MAX_DRAWS)]
     leaning: list[Compute] = [LeaningNoise(cpu, plain.pop(), steady, way) for way in (1, -1) if leans]
     for draw, noise in enumerate([*leaning, *plain]):
-        if not is_hopeful(HOPELESS if draw >= max(1, len(leaning)) else math.inf):
+        beyond = [floor for floor in floors() if not floor.admits]
+        if draw >= max(1, len(leaning)):
+            beyond = [floor for floor in beyond if (floor.seen.distance or 0) <= HOPELESS * floor.distance]
+        if not beyond:
             return
         run.ledger.requests.progress("measuring the floor", draw, MAX_DRAWS)
         yield noise

@@ -15,7 +15,7 @@ from ortdiff.errors import CannotRun, TargetFailed
 from ortdiff.evidence import Diverged
 from ortdiff.findings import Finding
 from ortdiff.judge.tokens import Logits, StepStandard
-from ortdiff.model.graph import Array, tensor
+from ortdiff.model.graph import Array, Value, tensor
 from ortdiff.model.inputs.stepping import Decoder, Feeds
 from ortdiff.observe.decoding import ReferenceSide, Step, TargetSide
 from ortdiff.observe.failures import brief
@@ -74,6 +74,7 @@ class _Search:
     def __init__(self, plan: Plan, reference: ReferenceSide, target: Target, compare: Compare) -> None:
         self._plan, self._reference, self._target, self._compare = plan, reference, target, compare
         self._logits = reference.decoder.logits
+        self._count = min(plan.steps, reference.decoder.room(reference.shipment.feeds) or plan.steps)
         self._standard = StepStandard(plan.prompt.run.standard, self._logits, bool(lossy_nodes(plan.prompt.run)))
         self._add_draws(plan.prompt)
         self._has_compared = False  # a later step, node by node
@@ -91,20 +92,20 @@ class _Search:
     def run(self) -> Generated:
         self._decode()
         wrong = next((step for step in range(len(self._chosen)) if self._fails(step) and self._is_wrong(step)), None)
-        if wrong is None:
-            self._look_at_sudden_error()
-        return Generated(self._told(wrong, self._judge_far() if wrong is None else None), self._findings, self._notes)
+        if wrong is not None:
+            return Generated(self._told(wrong, None), self._findings, self._notes)
+        self._look_at_sudden_error()
+        return Generated(self._told(None, self._judge_far()), notes=self._notes)
 
     def _target_side(self, holds_cache: bool = True) -> TargetSide:
         return TargetSide(self._plan.shipment, self._plan.decoders[1], self._target, holds_cache=holds_cache)
 
     def _decode(self) -> None:
         plan, reference, progress = self._plan, self._reference, self._plan.prompt.run.ledger.requests.progress
-        count = min(plan.steps, reference.decoder.room(reference.shipment.feeds) or plan.steps)
         with self._target_side() as side:
-            theirs, second = side.steps(self._chosen), None
-            for number, own in enumerate(islice(reference.steps(), count)):
-                progress("generating", number, count)
+            theirs, second = side.steps(self._chosen), dict[str, Value]()
+            for number, own in enumerate(islice(reference.steps(), self._count)):
+                progress("generating", number, self._count)
                 self._live.append(self._still_live() if number else np.ones(len(own.rows), bool))
                 try:
                     self._records += [] if self._failure else [self._record(own, next(theirs))]
@@ -115,9 +116,9 @@ class _Search:
                 if not self._still_live().any():
                     break
             else:
-                if count < plan.steps:
-                    self._notes.append(f"The model's context is full after {counted(count, 'new token')}.")
-            if second and not any(map(self._is_hopeless, range(len(self._chosen)))):
+                if self._count < plan.steps:
+                    self._notes.append(f"The model's context is full after {counted(self._count, 'new token')}.")
+            if not self._failure:
                 self._probe_far(side, second)
 
     def _still_live(self) -> Array:
@@ -133,12 +134,6 @@ class _Search:
         margins = own.rows.max(-1) - own.rows[np.arange(len(own.rows)), theirs.tokens]
         return _Record(theirs.tokens, margins, last.departure.distance, assessed, self._standard.is_close(*pair))
 
-    def _is_hopeless(self, step: int) -> bool:
-        """Known to be wrong without an experiment."""
-        if step >= len(self._records) or self._records[step].distance is None:
-            return True
-        return step == 0 and self._fails(0)
-
     def _fails(self, step: int) -> bool:
         if step >= len(self._records):
             return True
@@ -153,14 +148,10 @@ class _Search:
         if self._plan.is_doomed:
             return True
         record = self._records[step] if step < len(self._records) else None
-        if step and record and self._history.may_be_first_flip(record.assessed):
-            self._history.measure_floor(step, record.assessed)
-            if not self._fails(step):
-                return False
         explained = self._compare_step(step) if step else self._plan.prompt
         if self._spoils_logits(explained):
             return True
-        if explained.run.is_corrected and any(case.finding.kind == "reference" for case in explained.cases):
+        if any(case.finding.kind == "reference" for case in explained.cases):
             return False  # it is the CPU that is off at this step
         if record and record.distance is not None:
             self._history.measure_floor(step, record.assessed)
@@ -212,8 +203,6 @@ class _Search:
         if self._far is None:
             return None
         (feeds, assessed), decoder = self._far, self._reference.decoder
-        if assessed and assessed.spoiled and self._history.may_be_first_flip(assessed):
-            self._history.measure_floor_at(feeds, assessed)
         position, is_wrong = decoder.position(feeds), assessed is None or self._standard.fails(assessed, agreeing=1.0)
         is_wrong = is_wrong and self._spoils_logits(self._compare({f"position {position:,}": feeds}))
         return FarPosition(position, assessed.departure.distance if assessed else None, is_wrong)
@@ -243,9 +232,8 @@ class _Search:
         if self._failure or all(map(np.array_equal, tokens[wrong:], self._chosen[wrong:])):
             return tokens
         tokens, live = [], self._live[wrong].copy()
-        count = min(self._plan.steps, self._reference.decoder.room(self._reference.shipment.feeds) or self._plan.steps)
         with self._target_side() as side, suppress(TargetFailed):
-            for step in islice(side.steps(self._chosen[:wrong]), count):
+            for step in islice(side.steps(self._chosen[:wrong]), self._count):
                 tokens.append(step.tokens)
                 live &= ~np.isin(step.tokens, list(self._plan.end)) | (len(tokens) <= wrong)
                 if not live.any():

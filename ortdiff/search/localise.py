@@ -6,15 +6,15 @@ the defect persists clears everything before it. One whose exposure makes it van
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
+from itertools import takewhile
 
 from ortdiff.errors import CannotRun
 from ortdiff.evidence import TargetError
 from ortdiff.judge import ops
 from ortdiff.judge.amplifiers import amplification
-from ortdiff.judge.choices import ORDERING
 from ortdiff.judge.compare import error_between, is_close
 from ortdiff.judge.observation import Charge, Coarseness, Observation, charge, operands
 from ortdiff.judge.ruling import judge
@@ -32,16 +32,14 @@ from ortdiff.observe.failures import suspects
 from ortdiff.observe.line import Line
 from ortdiff.observe.run import Outputs
 from ortdiff.observe.schedule import scheduled, store
-from ortdiff.results import TensorReport
+from ortdiff.search.cuts import choices_of_cuts
 from ortdiff.search.drift import FEW
 from ortdiff.targets.messages import tells_of_exhaustion
 
 MAX_PROBES = 40
 _AS_ROUNDED = 1.5  # times the walk's error: the optimised model rounds elsewhere, but no more, so it adds no defect
 _SETS_TRIED_ALONE = 3
-_NODES_PER_CUT = 40
-_MAX_CUTS = 48
-_CUT_BYTES = 256 << 20
+_GONE = 10  # times smaller an error
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,7 @@ class Localiser:
         self._model, self._reports = self._run.shipment.model, self._run.ledger.nodes
         self._probes = 0
         self._seen: Outputs = {}  # by the last probe that looked at the whole model
-        self._output_error = 0.0
+        self._slight = 0.0  # an error that is nothing beside the outputs'
         self._noisy: list[_Stretch] = []
 
     def defects(self, *, is_strict: bool) -> list[Case]:
@@ -89,10 +87,6 @@ class Localiser:
         return self._run.shipment.line
 
     @cached_property
-    def _outputs(self) -> list[str]:
-        return [name for name in self._run.standard.outputs if name in self._line.producers]
-
-    @cached_property
     def _measured(self) -> dict[int, float]:
         errors = {index: report.outputs[0].local_error or 0.0 for index, report in self._reports.items()}
         return {index: error for index, error in errors.items() if math.isfinite(error)}
@@ -101,35 +95,33 @@ class Localiser:
         """The fault, if that is why the optimised model's outputs differ from the walk's."""
         standard, walked = self._run.standard, self._run.walked or {}
 
-        def distance(outputs: Outputs, other: Mapping[str, Value] = walked) -> float:
-            pairs = (
-                (standard.counted(name, outputs[name]), standard.counted(name, other[name])) for name in self._outputs
-            )
-            return max((error_between(*pair) for pair in pairs), default=0.0) if outputs else 0.0
+        def distance(outputs: Outputs, other: Outputs) -> float:
+            pairs = ((standard.counted(name, outputs[name]), standard.counted(name, other[name])) for name in shipped)
+            return max(error_between(*pair) for pair in pairs)
 
-        self._output_error = distance(shipped)
+        def is_like(seen: Outputs, other: Outputs) -> bool:
+            return bool(seen) and distance(seen, other) < self._slight
+
+        self._slight = distance(shipped, walked) / _GONE
         spliced = [node for node in self._run.shipment.nodes if node not in self._line.positions]
-        if spliced and (seen := self._probe([])) and distance(seen) < self._output_error / 10:
+        if spliced and is_like(self._probe([]), walked):
             return self._blame_branching(spliced, shipped)
-        self._forget_needless_sets(lambda seen: bool(seen) and distance(seen, shipped) < self._output_error / 10)
-        for cuts in self._choices_of_cuts():
-            self._seen = seen = self._probe(cuts) if cuts else {name: shipped[name] for name in self._outputs}
-            self._noisy = self._off_stretches(seen) if seen else []
+        self._forget_needless_sets(lambda seen: is_like(seen, shipped))
+        for cuts in choices_of_cuts(self._run):
+            self._seen = seen = self._probe(cuts) if cuts else shipped
+            self._noisy = self._off_stretches(seen)
             if self._noisy and self._noisy[-1].fault:
                 self._seen = {}  # nothing is left to explain
                 return [self._narrow(self._noisy.pop(), cuts)]
-            if distance(seen) >= self._output_error / 10:  # else these cuts made the difference vanish
+            if seen and not is_like(seen, walked):  # else these cuts made the difference vanish
                 break
         return []
 
     def _blame_branching(self, spliced: Sequence[Node], shipped: Outputs) -> list[Case]:
         """The outputs are right once the branches stand in place of these Ifs, so the runtime's If is what is wrong."""
-        faulty = self._first_fault({name: shipped[name] for name in self._outputs}, ())
-        if not (faulty and faulty.fault):
-            return []
-        case = self._blame(spliced, faulty.fault, {})
         stand_ins = [self._line.producers[name] for node in spliced for name in node.writes]
-        return [replace(case, nodes=(*case.nodes, *stand_ins))]
+        cases = (self._blame(spliced, each.fault, {}) for each in self._off_stretches(shipped) if each.fault)
+        return [replace(case, nodes=(*case.nodes, *stand_ins)) for case in cases]
 
     def drift_starts(self) -> list[Case]:
         """Where the optimised model's error grows large: the reference goes once from its own tensors, and once from
@@ -140,10 +132,8 @@ class Localiser:
         for node in scheduled(line.nodes if self._seen else [], [pure, guided]):
             store(node, cpu.outputs_of(node, pure), pure)
             try:
-                is_off = any(errors.get(name) for name in node.reads)
-                store(
-                    node, cpu.outputs_of(node, guided) if is_off else [pure.get(name) for name in node.outputs], guided
-                )
+                is_off = any(map(errors.get, node.reads))
+                store(node, cpu.outputs_of(node, guided) if is_off else [*map(pure.get, node.outputs)], guided)
             except CannotRun:
                 break
             guided.update((name, self._seen[name]) for name in node.writes if name in self._seen)
@@ -151,7 +141,7 @@ class Localiser:
             precision = self._coarseness([node]).precision
             if found := amplification(node, operands(node.inputs, pure), error_in, error_out, precision):
                 starts.append(Case.of(self._amplifier_before(node) or found))
-            if len(starts) == FEW or (starts and error_out > self._output_error / 10):
+            if len(starts) == FEW or (starts and error_out > self._slight):
                 break
         return starts
 
@@ -166,7 +156,8 @@ class Localiser:
             return self._lab.run(Whole(self._number, self._earlier, exposed, length)).failure is not None
 
         position = least(0, len(nodes), fails, [guess + 1 for guess in suspects(nodes, error, ())]) - 1
-        inner = [name for name in nodes[position].reads if self._is_computed(name) and not fails(position + 1, name)]
+        computed = {name for node in nodes for name in node.writes}
+        inner = [name for name in nodes[position].reads if name in computed and not fails(position + 1, name)]
         group = [*dict.fromkeys(self._line.producers[name] for name in inner), nodes[position]]
         found = charge("fault/target-error", group, TargetError(error), "avoid-kernel", size=1.0)
         return [self._blame(group, found, {})]
@@ -184,7 +175,7 @@ class Localiser:
     def _amplifier_before(self, node: Node) -> Charge | None:
         """If the error came to light at the end of a stretch, noise tells which node inside it blew it up."""
         for stretch in self._noisy:
-            if stretch.end in node.writes and len(stretch.nodes) > 1:
+            if stretch.end in node.writes and stretch.nodes != [node]:
                 start = {**self._model.constants, **stretch.start}
                 return amplifier_in(stretch.nodes, start, self._coarseness(stretch.nodes), self._line.cpu)
         return None
@@ -192,49 +183,6 @@ class Localiser:
     def _coarseness(self, nodes: Sequence[Node]) -> Coarseness:
         is_half = any(name in self._run.halves for node in nodes for name in (*node.reads, *node.writes))
         return Coarseness(FLOAT16 if is_half else FLOAT32, halves=self._run.halves, measured=self._measured)
-
-    def _choices_of_cuts(self) -> list[list[str]]:
-        """Few enough to leave most fusions alone. If the defect vanishes under one choice, the next is tried."""
-        reports = self._reports
-        nodes = [node for node in self._line.nodes if node.index in reports and reports[node.index].ran_on != "host"]
-        # A sensitive node gets a stretch of its own, so that it does not excuse a fault beside it.
-        touchy = {
-            node
-            for case in self._run.ledger.cases
-            if case.finding.kind in ("hazard", "amplifier")
-            for node in case.accused
-        }
-        sensitive = [node for node in nodes if node in touchy or reports[node.index].verdict == "inconclusive"]
-        sensitive += [node for node in nodes if node.op in ops.COMPARING | ops.ROUNDING | ORDERING]
-        around = [name for node in sensitive for name in (*node.reads, *node.writes) if self._is_float(name)]
-        around = around[:_MAX_CUTS]
-        nodes = [node for node in nodes if self._is_float(node.writes[0])]
-        count = min(_MAX_CUTS, len(nodes) // _NODES_PER_CUT)
-        if not count:
-            return [self._affordable(around), []] if around else [[]]
-        stride = len(nodes) // count
-        spread = [[node.writes[0] for node in nodes[offset::stride]] for offset in (stride - 1, stride // 2)]
-        return [*(self._affordable([*around, *cuts]) for cuts in spread), []]
-
-    def _affordable(self, names: list[str]) -> list[str]:
-        def size(name: str) -> int:
-            tensor = self._as_walked(name)
-            return 4 * math.prod(tensor.shape or ()) if tensor else 0
-
-        names = sorted(dict.fromkeys(names), key=size)
-        return [name for name, total in zip(names, accumulate(map(size, names)), strict=True) if total <= _CUT_BYTES]
-
-    def _as_walked(self, name: str) -> TensorReport | None:
-        node = self._line.producers.get(name)
-        report = self._reports.get(node.index) if node and self._is_computed(name) else None
-        return report.outputs[node.writes.index(name)] if node and report else None
-
-    def _is_float(self, name: str) -> bool:
-        tensor = self._as_walked(name)
-        return tensor is not None and tensor.dtype.startswith("float")
-
-    def _is_computed(self, name: str) -> bool:
-        return name in self._line.producers and name not in self._model.constants
 
     def _probe(self, exposed: Sequence[str]) -> Outputs:
         """Nothing, if the target fails."""
@@ -244,21 +192,18 @@ class Localiser:
 
     def _off_stretches(self, seen: Outputs, only: Sequence[str] = ()) -> list[_Stretch]:
         """Replays the model from each tensor that was seen, up to the first fault, or the last of `only` these."""
-        line, standard = self._line, self._run.standard
-        known = {**line.feeds, **seen}
-        values: dict[str, Value] = {**self._model.constants, **line.feeds}
-        found = []
-        try:
-            for node in line.cpu.each(line.nodes, values):
+        line, standard, found = self._line, self._run.standard, list[_Stretch]()
+        known, values = {**line.feeds, **seen}, {**self._model.constants, **line.feeds}
+        left = set(only or seen).intersection(seen, line.producers)
+        with suppress(CannotRun):  # the target's tensors have parted from what the rest of the model accepts
+            for node in takewhile(lambda _: left, line.cpu.each(line.nodes, values)):
                 if node.op in ops.SHAPE_READERS:  # a stretch need not reach back through a shape
                     known[node.outputs[0]] = values[node.outputs[0]]
                 for name in filter(seen.__contains__, node.writes):
                     actual = (
                         standard.counted(name, seen[name], values[name]) if name in standard.outputs else seen[name]
                     )
-                    if (not only or name in only) and not is_close(
-                        actual, values[name], self._coarseness([node]).precision
-                    ):
+                    if name in left and not is_close(actual, values[name], self._coarseness([node]).precision):
                         nodes = line.leading_to([name], known)
                         start = {free: known[free] for free in free_names(nodes) if free in known}
                         sides = {**self._model.constants, **start, name: actual}, {n: values[n] for n in node.writes}
@@ -267,10 +212,7 @@ class Localiser:
                         if ruling.fault:
                             return found
                     values[name] = seen[name]
-                if only and only[-1] in node.writes:
-                    break
-        except CannotRun:
-            pass  # the target's tensors have parted from what the rest of the model accepts
+                    left.discard(name)
         return found
 
     def _narrow(self, stretch: _Stretch, cuts: Sequence[str]) -> Case:
@@ -278,33 +220,31 @@ class Localiser:
         fixed = [name for name in (*stretch.start, stretch.end) if name in cuts]
         if cuts and not self._first_fault(self._probe(fixed), [stretch.end]):
             fixed = list(cuts)
-        witness, group = stretch.end, stretch.nodes
+        witness, group = stretch.end, self._kernels_among(stretch.nodes)
         likely_fine: set[Node] = set()  # they feed a tensor that is right, which may just be insensitive to them
-        while untried := [node for node in group if self._worth_a_probe(node) and not tried.issuperset(node.writes)]:
+        while untried := [(node, name) for node in group for name in node.writes if name not in tried]:
+            unknown = [name for node, name in untried if node not in likely_fine]
             if self._probes >= MAX_PROBES:
-                group = [node for node in group if node not in likely_fine] or group[-1:]
+                group = [node for node in group if node not in likely_fine]
                 break
-            unknown = [node for node in untried if node not in likely_fine]
-            chosen = unknown[len(unknown) // 2] if unknown else untried[-1]
-            tried.add(name := next(name for name in chosen.writes if name not in tried))
+            tried.add(name := unknown[len(unknown) // 2] if unknown else untried[-1][1])
             faulty = self._first_fault(self._probe([*fixed, name]), [name, witness])
             if faulty and faulty.end == name:
                 stretch = faulty
             elif faulty:
-                cleared.add(name)
                 likely_fine |= ancestors([name], self._line.producers, cleared)
-            group = self._line.leading_to([stretch.end], cleared)
+                cleared.add(name)
+            group = self._kernels_among(self._line.leading_to([stretch.end], cleared))
         assert stretch.fault
-        return self._blame(
-            [node for node in group if self._worth_a_probe(node)] or group[-1:], stretch.fault, stretch.start
-        )
+        return self._blame(group or stretch.nodes[-1:], stretch.fault, stretch.start)
 
     def _first_fault(self, seen: Outputs, among: Sequence[str]) -> _Stretch | None:
         return next((stretch for stretch in self._off_stretches(seen, among) if stretch.fault), None)
 
-    def _worth_a_probe(self, node: Node) -> bool:
-        report = self._reports.get(node.index)
-        return report is not None and (report.ran_on != "host" or node.op in ops.VIEWS or bool(node.subgraphs))
+    def _kernels_among(self, nodes: Sequence[Node]) -> list[Node]:
+        """With the views and the control flow, which a runtime may get wrong too."""
+        reported = [node for node in nodes if node.index in self._reports]
+        return [n for n in reported if self._reports[n.index].ran_on != "host" or n.op in ops.VIEWS or n.subgraphs]
 
     def _blame(self, group: Sequence[Node], found: Charge, start: Mapping[str, Value]) -> Case:
         computed = self._line.compute([name for name in free_names(group) if name not in self._model.constants])

@@ -125,7 +125,7 @@ def _free_sizes(specimen: Specimen) -> set[int]:
     fixed = {size for name in packed & constants.keys() for size in constants[name].shape}
     fixed |= {node.attributes["K"] for node in specimen.nodes if node.op == "MatMulNBits"}
     sizes = {size for _, array in _arrays(specimen) for size in array.shape} - fixed
-    return {size for size in sizes if size > 1} | {n.attributes["N"] for n in specimen.nodes if n.op == "MatMulNBits"}
+    return sizes | {n.attributes["N"] for n in specimen.nodes if n.op == "MatMulNBits"}
 
 
 def _packed(nodes: Iterable[Node]) -> set[str]:

@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ortdiff.errors import OrtdiffError
-from ortdiff.model.graph import Node, free_names
+from ortdiff.model.graph import free_names
 from ortdiff.model.piece import cut
 from ortdiff.observe.cases import Case, Witness
 from ortdiff.observe.cpu import ModelCpu
 from ortdiff.observe.run import Counterpart, Run
+from ortdiff.search.drift import local_error
 from ortdiff.search.reduce import reduced
 from ortdiff.search.shrink import Search
 from ortdiff.search.trial import Original, Reproduction, plain, with_interface
@@ -40,12 +42,8 @@ def _witness_for(case: Case, run: Run) -> Witness:
     if case.nodes[0] not in run.reference.line.positions:  # a node of the second model, or of a Loop's body
         return Witness(case.nodes[:1], {})
 
-    def error(node: Node) -> float:
-        report = run.ledger.nodes.get(node.index)
-        return max((tensor.local_error or 0.0 for tensor in report.outputs), default=0.0) if report else 0.0
-
     line, group = run.reference.line, set(case.nodes)
-    last = max((node for node in reversed(case.nodes) if node in line.positions), key=error)
+    last = max((node for node in reversed(case.nodes) if node in line.positions), key=partial(local_error, run))
     outside = {name for name, node in line.producers.items() if node not in group}
     return Witness(line.leading_to(last.writes, outside) if case.finding.kind != "fault" else [last], {})
 

@@ -124,8 +124,10 @@ class Search:
     def _modes(self, nodes: Sequence[Node]) -> list[Mode]:
         level = self._target.settings.optimization if self._target.capabilities.is_runtime else "disabled"
         modes = [Mode(level, "ends"), Mode(level, "blamed"), Mode("disabled", "ends"), Mode("disabled", "all")]
-        distinct = {(mode.optimization, *self._wanted(nodes, mode)): mode for mode in reversed(modes)}
-        return [mode for mode in modes if mode in distinct.values()]
+        distinct: dict[object, Mode] = {}
+        for mode in modes:
+            distinct.setdefault((mode.optimization, *self._wanted(nodes, mode)), mode)
+        return list(distinct.values())
 
     def _wanted(self, nodes: Sequence[Node], mode: Mode) -> list[str]:
         hidden = {name for node in nodes for name in node.reads}.difference(self._model.graph.outputs)

@@ -71,7 +71,7 @@ class Trials:
         self._finding, self._target = finding, target
         self._is_failure = isinstance(finding.evidence, TargetError)
         # An invalid shader is an error in the walk. An application gets no exception, but unwritten values.
-        self._is_silent = self._is_failure and SILENT in getattr(finding.evidence, "error", "")
+        self._is_silent = SILENT in getattr(finding.evidence, "error", "")
         self.count = 0  # of the runs on the target
 
     def attempt(self, specimen: Specimen, flipped: Sequence[int] | None = None) -> Reproduction | None:

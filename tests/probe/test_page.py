@@ -137,7 +137,9 @@ def test_ties_and_free_orders_pass_and_a_loss_on_both_backends_is_named(tmp_path
         node("Cast", "positions", "rounded", to=10),
         node("Cos", "rounded", "turned"),
     ]
-    alike = normal(1, 8, 1, 1, seed=1) + normal(21, 8, 1, 1, seed=2) / 40  # so that rounding decides some on any adapter
+    alike = (
+        normal(1, 8, 1, 1, seed=1) + normal(21, 8, 1, 1, seed=2) / 40
+    )  # so that rounding decides some on any adapter
     feeds["x"], constants = feeds["x"].astype("f2"), {"w": alike.astype("f2"), "k": np.array([6])}
     site = site_of(tmp_path, model(nodes, feeds, "classes top order turned", constants), feeds, RECENT_WEB)
     report = judged(site, in_firefox(site))

@@ -15,7 +15,7 @@ from ortdiff.search.budget import costly_rounding, rounding_case, search_budget
 from ortdiff.search.facts import Costed
 from ortdiff.targets import open_target
 from ortdiff.targets.base import TargetSettings
-from tests.models import node, normal
+from tests.models import model, node, normal
 from tests.tampering import case
 
 
@@ -147,3 +147,26 @@ def test_rounding_is_a_charge_only_of_nodes_that_compute_in_float16(is_second):
         (run,) = Subject(first, second if is_second else first, [feeds], Requests()).observe(cpu)
     wide, _, product, cosine = (rounding_case(run, [each]) for each in first.graph.nodes)
     assert (wide, product.finding.evidence.terms, cosine.finding.evidence.terms) == (None, 8, None)
+
+
+def test_of_a_second_model_it_is_that_models_type_that_counts():
+    feeds = {"x": normal(2, 8)}
+    first = load_model(model([node("Exp", "x", "y")], feeds))
+    second = load_model(model([node("Exp", "x", "half")], {"x": np.float16(feeds["x"])}))
+    with open_target("ort:cpu", TargetSettings()) as cpu:
+        (run,) = Subject(first, second, [feeds], Requests()).observe(cpu)
+    assert rounding_case(run, first.graph.nodes)
+
+
+def test_with_two_runs_left_an_op_is_split():
+    others = [f"o{number}:Op{number}" for number in range(10)]
+    run = observed(*roles(10), *roles(2, "Conv"), *others)
+    assert len(searched(run, {"/l.0/MatMulj": 0.2, "/l.0/MatMula": 0.2, "/l.0/Convb": 0.3})[1]) == 24
+
+
+def test_of_two_ops_the_one_with_the_larger_sum_of_squared_errors_goes_first():
+    def first_tried(small):
+        many = ({"of": f"b{number}:Log", "local": small} for number in range(4))
+        return searched(observed({"of": "a:Exp", "local": 0.1}, *many), {})[1][0][0]
+
+    assert [first_tried(0.045), first_tried(0.055)] == ["a", "b"]

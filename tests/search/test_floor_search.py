@@ -9,7 +9,9 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 import ortdiff
+from ortdiff.judge.noise import LeaningNoise
 from ortdiff.lab.subject import Subject
+from ortdiff.model.graph import Node
 from ortdiff.model.load import load_model
 from ortdiff.observe.ledger import Requests
 from ortdiff.search import floor
@@ -169,3 +171,15 @@ def test_only_values_that_belong_on_a_boundary_get_no_noise(rule, elements, is_s
     found = charge("hazard").changed(rule=rule, elements=elements)
     run = SimpleNamespace(ledger=SimpleNamespace(cases=[found]), trails={NODES["a"]: [NODES["b"]]})
     assert floor._steady_nodes(run) == ({NODES["a"], NODES["b"]} if is_steady else set())
+
+
+def test_an_infinite_output_costs_no_draw(draws):
+    loaded = load_model(chaotic()[0])
+    with open_target("ort:cpu", TargetSettings()) as target:
+        (run,) = Subject(loaded, loaded, [{"x": X}], Requests()).observe(target)
+    assert (floor.measure_floors(run, {"wave": np.full(2000, np.inf, np.float32)}), draws) == ({}, [])
+    quantiser = Node(9, "q", "QuantizeLinear", "", 17, (), ())
+    for kind, leans in (("amplifier", True), ("hazard", False)):
+        ledger = SimpleNamespace(cases=[replace(charge(kind), nodes=(quantiser,))], requests=Requests())
+        floor.measure_floors(replace(run, ledger=ledger), {"wave": normal(2000)})
+        assert isinstance(draws.pop(), LeaningNoise) == leans

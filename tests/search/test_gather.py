@@ -130,6 +130,7 @@ ADMITTED = {"floors": {"y": ADMITS}}
         (WRONG, "", {"rounding": {"b": 0.49, "c": 0.2}}, "floor, budget, alone b, alone c, exact bc"),
         (WRONG, "", {"rounding": {"b": 0.49, "c": 0.2}, "alone": {"c": 0}}, "floor, budget, alone b, alone c"),
         (WRONG, "", {"recall": lambda *_: []}, "floor"),
+        (WRONG, "precision:a", {"shares": {"a": 0.2}} | COARSE, "alone a, exact a, look, floor, budget"),
         (WRONG, "fault:a", {"recall": lambda *_: []}, "exact a, floor, budget"),
         (WRONG, "", {"on_cpu": True}, "floor"),
         (WRONG, "", {"on_cpu": False}, ""),

@@ -338,3 +338,19 @@ def test_what_cannot_generate_is_refused_before_any_target_starts(proto, count, 
     monkeypatch.setattr(Target, "__enter__", lambda self: pytest.fail("a target was started"))
     with pytest.raises(OrtdiffError, match=message):
         ortdiff.compare(proto, None, "ort:cpu", config=False, generate=count)
+
+
+def test_every_position_of_the_prompt_counts_for_the_first_step():
+    def spoil_first_position(logits):
+        logits[:, :-1] *= -1
+        return logits
+
+    assert tampered(decoder(), 3, {"logits": spoil_first_position}).generation.first_wrong == 0
+
+
+def test_a_near_tie_with_the_end_token_ends_nothing(tmp_path):
+    proto, _ = twins()
+    onnx.save(proto, tmp_path / "model.onnx")
+    decoders.write_tokenizer(tmp_path, eos_token_id=31)
+    report = tampered(tmp_path / "model.onnx", 10, {"logits": nudge})
+    assert len(report.generation.target) == 10

@@ -1,14 +1,22 @@
 """What the search of the optimised model costs, and when it is made."""
 
+from types import SimpleNamespace
+from unittest import mock
+
 import numpy as np
 import pytest
 
-from ortdiff.lab.experiment import Whole
+from ortdiff.findings import SecondOpinion
+from ortdiff.judge.outputs import Output, Standard
+from ortdiff.lab.experiment import Result, Whole
 from ortdiff.lab.lab import Lab
 from ortdiff.search import localise
-from tests.models import model, node, normal
+from tests.models import graph, model, node, normal
 from tests.observe.test_as_shipped import chain, fused_with
-from tests.tampering import blamed, case, compare_tampered, throws
+from tests.tampering import Tampered, blamed, case, compare_tampered, throws
+from tests.verdict.test_weigh import EXPECTED
+
+AGREED, FAR = SecondOpinion("no-kernel"), np.float32(1e5)
 
 
 @pytest.fixture
@@ -33,25 +41,6 @@ def as_shipped(piece):
 
 def wrong_as_shipped(proto, inputs, name="y", applies=as_shipped, fault=plus_one, **options):
     return compare_tampered(proto, inputs, {name: fault}, applies, target="ort:cpu", **options)
-
-
-@pytest.mark.parametrize(("length", "cuts"), [(30, 1), (200, 5), (2400, 48)])
-def test_a_tensor_is_exposed_every_forty_nodes_and_at_most_48(probes, length, cuts):
-    assert blamed(wrong_as_shipped(*chain(length))) == ["y"]
-    assert len(probes[0].exposed) in (cuts, cuts + (length > 1000))
-
-
-def test_the_exposed_tensors_take_at_most_256_mb(probes, monkeypatch):
-    """Each is said to take 100 MB."""
-    as_walked = localise.Localiser._as_walked
-
-    def enlarged(self, name):
-        report = as_walked(self, name)
-        return report and type(report)(**vars(report) | {"shape": [25 << 20]})
-
-    monkeypatch.setattr(localise.Localiser, "_as_walked", enlarged)
-    wrong_as_shipped(*chain(200))
-    assert len(probes[0].exposed) == 2
 
 
 def test_the_search_ends_after_forty_probes_with_the_nodes_that_it_could_not_clear(probes):
@@ -108,3 +97,140 @@ def test_a_second_model_is_not_searched(probes):
     proto, inputs = chain(8)
     assert not wrong_as_shipped(proto, inputs, against=proto).passed
     assert probes == []
+
+
+def scripted(shipped, walked, is_healed=False):
+    """A localiser for one output that is off by these shares, and says only whether it would search."""
+    standard = Standard({"y": Output("y", EXPECTED)})
+    got, seen = ({"y": EXPECTED * np.float32(1 + error)} for error in (shipped, walked))
+    run = SimpleNamespace(standard=standard, walked=seen, is_healed=is_healed)
+    run.shipment = run.ledger = SimpleNamespace(model=None, nodes=None)
+    localiser = localise.Localiser(SimpleNamespace(runs=[run], shipped=[Result(standard.assess(got), got)]), 0)
+    localiser._explain_outputs = lambda _: True
+    return localiser
+
+
+@pytest.mark.parametrize(
+    ("errors", "is_strict", "is_searched"),
+    [
+        ((0.1, 0.1), True, False),
+        ((0.1, 0.10001), True, True),  # a rounding apart, but they fail
+        ((0.1, 0.10001), False, False),
+        ((0.1, 0.10001, True), False, True),  # the walk was healed, so its error says nothing
+        ((0.1, 0.01), False, True),
+        ((0.1, np.nan), False, True),
+        ((5e-4, 5.1e-4, True), True, False),
+        ((1e-5, 0.1, True), True, False),
+        ((5e-4, -5e-4), True, False),
+    ],
+)
+def test_when_the_walk_accounts_for_the_outputs(errors, is_strict, is_searched):
+    assert bool(scripted(*errors).defects(is_strict=is_strict)) == is_searched
+
+
+def test_no_node_is_blamed_for_a_lack_of_memory(probes):
+    def exhausted(tensor):
+        raise RuntimeError("out of memory")
+
+    assert (blamed(wrong_as_shipped(*chain(8), fault=exhausted)), probes) == ([], [])
+
+
+def branching(fault):
+    """The runtime is wrong only where it runs the If itself."""
+    branches = {key: graph(chain_from(key), {}) for key in ("then_branch", "else_branch")}
+    proto, inputs = case(node("If", "flag", "y", **branches), x=normal(8), flag=np.array(True))
+    real = Tampered.run
+
+    def run(self, piece, feeds):
+        outcome = real(self, piece, feeds)
+        if piece.as_shipped and "y" in outcome.tensors:
+            outcome.tensors["y"] = fault(outcome.tensors["y"], any(each.op == "If" for each in piece.nodes))
+        return outcome
+
+    with mock.patch.object(Tampered, "run", run):
+        return compare_tampered(proto, inputs, {}, target="ort:cpu")
+
+
+def chain_from(key):
+    return [node("Sin", f"{key}{at - 1}" if at else "x", f"{key}{at}") for at in range(9)]
+
+
+@pytest.mark.parametrize(("left", "is_the_if"), [(0.09, True), (0.11, False)])
+def test_an_if_is_blamed_if_nine_tenths_of_the_error_go_when_its_branch_stands_in_its_place(left, is_the_if):
+    report = branching(lambda y, has_if: y + np.float32(1 if has_if else left))
+    assert ("y" in blamed(report)) == is_the_if
+
+
+def test_the_next_choice_of_cuts_is_tried_if_one_hides_the_defect_or_fails(probes):
+    assert blamed(wrong_as_shipped(*chain(80), "y", fused_with("t79"))) == ["t79", "y"]
+    assert [probe.exposed[0] for probe in probes[:2]] == ["t39", "t20"]
+
+    def throws_once_cut(tensor):
+        return throws(tensor) if "t39" in pieces[-1].wanted else tensor + 1
+
+    pieces = []
+    report = wrong_as_shipped(*chain(80), "y", lambda each: pieces.append(each) or each.as_shipped, throws_once_cut)
+    assert blamed(report) == ["y"]
+
+
+def test_a_defect_that_needs_all_the_cuts_keeps_them():
+    def applies(piece):
+        return piece.as_shipped and ("t39" in piece.wanted or len(piece.wanted) == 1)
+
+    assert blamed(wrong_as_shipped(*chain(200), "t198", applies)) == ["t198"]
+
+
+def test_a_stretch_is_halved_and_what_feeds_a_right_tensor_is_not_probed(probes):
+    assert blamed(wrong_as_shipped(*chain(32), "t31")) == ["t31"]
+    assert [probe.exposed for probe in probes] == [(name,) for name in ("t16", "t24", "t28", "t30", "t31")]
+
+
+def test_when_the_probes_run_out_the_nodes_that_feed_a_right_tensor_are_cleared(monkeypatch):
+    monkeypatch.setattr(localise, "MAX_PROBES", 1)
+    nodes = node("Sin", "x", "a"), node("Cos", "a", "b"), node("Tanh", "b", "c"), node("Add", "a c", "y")
+    assert blamed(wrong_as_shipped(*case(*nodes, x=normal(8)))) == ["c", "y"]
+
+
+def test_the_group_has_views_and_loops_but_no_arithmetic_on_shapes():
+    carried = {"i": np.array(0), "go": np.array(True), "v": normal(8)}
+    body = graph([node("Identity", "go", "still"), node("Sin", "v", "next")], carried, "still next")
+    nodes = [node("Loop", "two _ x", "loop", body=body), node("Shape", "loop", "shape"), node("Abs", "sizes", "size")]
+    nodes += [node("Cos", "x", "unread"), node("Shape", "unread", "other"), node("Max", "shape size other", "same")]
+    nodes += [node("Reshape", "loop same", "view"), node("Neg", "view", "y")]
+    proto, inputs = case(*nodes, x=normal(8), two=np.array(2), sizes=np.array([8]))
+    alone = {"applies": lambda piece: piece.as_shipped and {"loop", "view"}.isdisjoint(piece.wanted)}
+    assert set(blamed(wrong_as_shipped(proto, inputs, **alone))) - {"size", "same"} == {"loop", "view", "y"}
+
+
+def test_only_the_first_of_two_defects_is_followed(probes):
+    report = compare_tampered(*chain(200), dict.fromkeys(("t38", "t198"), plus_one), as_shipped, target="ort:cpu")
+    assert blamed(report) == ["t38"]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_reproducer_gets_the_tensors_in_the_models_own_types_and_no_weights(dtype, monkeypatch):
+    witnesses = []
+    monkeypatch.setattr(
+        "ortdiff.workflows.compare.second_opinion", lambda _, seen, __: witnesses.append(seen) or AGREED
+    )
+    nodes = node("Sin", "x", "s"), node("Mul", "s w", "y")
+    wrong_as_shipped(*case(*nodes, x=normal(8).astype(dtype), w=np.ones(8, dtype)))
+    assert {name: value.dtype for name, value in witnesses[0].feeds.items()} == {"s": dtype}
+
+
+def amplifiers(report):
+    return [name for finding in report.findings if finding.rule == "amplifier/gain" for name in finding.nodes]
+
+
+def last_bit(tensor):
+    return np.nextafter(tensor, np.inf)
+
+
+def test_the_node_inside_a_stretch_that_blows_up_rounding_is_named():
+    nodes = node("Mul", "x big", "phase"), node("Sin", "phase", "wave"), node("Neg", "wave", "y")
+    unstable = case(*nodes, x=normal(500) / 1e3, big=np.float32(3e3))
+    rounded = case(
+        node("Add", "x far", "sum"), node("Sub", "sum far", "d"), node("Neg", "d", "y"), x=normal(500), far=FAR
+    )
+    assert amplifiers(wrong_as_shipped(*rounded, "sum", fault=last_bit)) == ["d"]
+    assert not amplifiers(wrong_as_shipped(*unstable, "phase", fault=last_bit))

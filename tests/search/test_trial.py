@@ -88,7 +88,9 @@ def test_what_the_cpu_cannot_run_or_a_file_cannot_hold_is_not_tried():
     sequence = specimen([node("SequenceConstruct", "x", "y")], {"x": X})
     searching = trials(FAULT, np.negative)
     assert (searching.attempt(unfit), searching.attempt(sequence), searching.count) == (None, None, 0)
-    assert list(plain({"x": X, "text": np.array(["a"]), "list": [X], "small": X.astype(ml_dtypes.int4)})) == ["x"]
+    assert list(plain({"x": X, "text": np.array(["a"]), "list": [X], "small": X.astype(ml_dtypes.float8_e5m2)})) == [
+        "x"
+    ]
 
 
 @pytest.mark.parametrize(
