@@ -31,7 +31,7 @@ Feeds = dict[str, Value]
 class Varied:
     label: str  # how it differs from the given set, such as "height=512, width=512" or "x all zero"
     feeds: Feeds
-    milder: "Varied | None" = None  # for a model in which these make float32 itself unstable
+    milder: "Varied | None" = None  # for a model that these unsettle in float32 too
 
     def after(self, words: str) -> "Varied":
         return Varied(f"{words}, {self.label}", self.feeds, self.milder and self.milder.after(words))

@@ -131,15 +131,12 @@ class Bench:
                 break
         return found
 
-    def milder_than(self, samples: Sequence[Sample]) -> list[Sample]:
-        """They join the varied sets."""
-        found = []
-        for sample in samples:
+    def add_milder(self, failing: Sequence[Sample]) -> None:
+        """Varied sets that go less far, in case these are beyond the original too."""
+        for sample in failing:
             with suppress(OrtdiffError):
-                found += [self._sampler.of(sample.milder)] if sample.milder else []
+                self.varied.extend([self._sampler.of(sample.milder)] if sample.milder else [])
             sample.milder = None
-        self.varied.extend(found)
-        return found
 
     @cached_property
     def variations(self) -> Variations:

@@ -84,7 +84,7 @@ class Loop:
                 return Repaired([], None)
             if not trial.passes:
                 return Repaired(changes, trial)
-            found = verify(bench, changes, self._all_wide() if self._wide else None)
+            found = verify(bench, changes, self._all_wide() if self._wide else None, self._answered)
             failed = [each for each in found if found[each] == "wrong" and each not in self._answered]
             varied = [(each.label, found.get(each, "not-run")) for each in bench.varied]
             if not failed:

@@ -73,7 +73,8 @@ class NodeSearch:
         """The nodes that run the same kernel at the same sizes. Only the first to go wrong as shipped is found."""
         run = self._sample.run
         shapes = {tensor.name: tensor.shape for report in run.ledger.nodes.values() for tensor in report.outputs}
-        shapes |= {weight: list(array.shape) for weight, array in run.reference.model.constants.items()}
+        given = {**run.reference.model.constants, **run.reference.feeds}
+        shapes |= {tensor: list(getattr(value, "shape", ())) for tensor, value in given.items()}
         nodes = run.reference.model.graph.all_nodes()
         kernels = {node.name: (node.signature, [*map(shapes.get, (*node.inputs, *node.outputs))]) for node in nodes}
         return {other for other, kernel in kernels.items() if kernel == kernels.get(name)}

@@ -145,8 +145,8 @@ def lowered(
 ) -> list[set[str]]:
     """Ever more nodes that pass together, from none on, given that all the groups do not.
 
-    The main ones with the most to gain for their risk go first, and the slightest last. A lot that fails is split where
-    half of its risk lies. Without a main one, the others would gain only Casts.
+    The main ones with the most to gain for their risk go first, and the slightest last. A lot that fails is split after
+    the main ones, or where half of its risk lies. Without a main one, the others would gain only Casts.
     """
     total, kept, trials = sum(group.gain for group in groups), [set[str]()], 0
     order = sorted(groups, key=lambda each: (not each.is_main, each.gain < total / 100, each.risk / (each.gain or 1)))
@@ -167,7 +167,8 @@ def lowered(
             pending[-1:] = [(rest, False) for rest, _ in pending[-1:]]
         if len(lot) > 1:
             risks = list(accumulate(group.risk for group in lot))
-            middle = max(1, sum(risk <= risks[-1] / 2 for risk in risks[:-1]))
+            mains = sum(group.is_main for group in lot) % len(lot)
+            middle = mains or max(1, sum(risk <= risks[-1] / 2 for risk in risks[:-1]))
             pending += [(lot[middle:], True), (lot[:middle], False)]  # if the first part passes, the rest cannot
     return kept
 

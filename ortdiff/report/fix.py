@@ -112,6 +112,10 @@ class FixReport(Report):
         report = replace(report, model=repair.output, notes=[*told, *report.notes])
         return cls(**{each.name: getattr(report, each.name) for each in fields(Report)}, repair=repair)
 
+    def without_changes(self) -> "FixReport":
+        """For a format that shows them by themselves."""
+        return replace(self, notes=self.notes[len(self.repair.changes) + len(tried(self.repair.varied)) :])
+
     def __str__(self) -> str:
         return lines.unstyled(render(self, lines.PIPED_WIDTH))
 
@@ -138,7 +142,7 @@ def render(report: FixReport, width: int, view: terminal.View | None = None) -> 
         result += [[], *([_title("" if n else "tried"), Segment(row)] for n, row in enumerate(restoration.table()))]
         result += paragraph(plain(restoration.exclusion(view.all)), width, lead=_title("your tool"))
     is_open = any(finding.fails or finding.kind == "hazard" for finding in report.findings)
-    own = replace(report, notes=report.notes[len(repair.changes) + len(tried(repair.varied)) :])
+    own = report.without_changes()
     if is_open or not all(target.checked for target in report.targets) or view != terminal.View():
         result += [
             [],

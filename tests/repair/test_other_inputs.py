@@ -12,15 +12,18 @@ import ortdiff
 from ortdiff import cli
 from ortdiff.judge.floor import Departure, Floor
 from ortdiff.judge.outputs import Output, Standard
+from ortdiff.judge.tolerance import Tolerance
 from ortdiff.repair.bench import Bench
 from ortdiff.repair.precision import Group, lowered
 from ortdiff.repair.samples import Sample
+from ortdiff.targets import open_target
 from ortdiff.targets.base import NoAdapter
 from ortdiff.targets.ort_webgpu import OrtWebGpuTarget
 from tests.adapters import require_f16_runtime
 from tests.models import graph, model, node, normal
 from tests.repair.support import dynamic, on_cpu
 from tests.repair.test_fix import BUCKETS, HEALTHY, WHOLE, changes, fixed, folder, layers, shipped, widened  # noqa: F401
+from tests.tampering import Tampered
 
 
 def causes(report):
@@ -304,3 +307,58 @@ def test_in_an_unstable_model_the_cost_of_float16_must_be_slight(cost, passes):
     sample = Sample("", {}, None, Standard({"y": Output("y", expected)}), 1, True, {"y": floor})
     narrow = sample.result({"y": wide * np.float32(1 + cost)})
     assert sample.within_floor(narrow, sample.result({"y": wide})).passes == passes
+
+
+@pytest.mark.parametrize(("cost", "has_room"), [(4e-4, True), (6e-4, False)])
+def test_what_the_search_adds_must_fit_the_tolerance_twice(cost, has_room):
+    expected = np.ones(40, np.float32) / 3
+    sample = Sample("", {}, None, Standard({"y": Output("y", expected, Tolerance(atol=1e-3))}), 1, True)
+    narrow, wide = (sample.result({"y": expected + np.float32(error)}) for error in (cost, 0))
+    assert (narrow.passes, sample.has_room(narrow, wide)) == (True, has_room)
+
+
+@pytest.mark.parametrize(
+    ("float32", "added", "passes"), [(0.003, 0.04, True), (0.003, 0.6, False), (0.2, 0.2, True), (0.2, 0.4, False)]
+)
+def test_a_varied_set_that_float32_fails_on_does_not_excuse_any_error(float32, added, passes):
+    expected = normal(4000)
+    sample = Sample("louder", {}, None, Standard({"y": Output("y", expected)}), 1, True)
+    wide = expected + float32 * normal(4000, seed=1)
+    sample.in_float32 = sample.result({"y": wide})
+    assert sample.within_floor(sample.result({"y": wide + added * normal(4000, seed=2)}), None).passes == passes
+
+
+def test_where_a_loud_input_makes_float32_unstable_a_milder_one_is_tried():
+    """The angle is 1 for the given input, 3,000 for twice that, and 3e10 for four times."""
+    feeds = {"x": np.linspace(0.95, 1, 400, dtype=np.float32).reshape(5, 80)}
+    nodes = [node("MatMul", "x w", "p"), node("Sub", "p eight", "d"), node("Exp", "d", "a"), node("Sin", "a", "y")]
+    proto = model(nodes, feeds, None, {"w": (1 + normal(80, 80) / 20) / 10, "eight": np.float32(8)})
+    report = fixed(proto, feeds, require_f16_runtime(), to="float16")
+    outcomes = {each.inputs: each.outcome for each in report.repair.varied}
+    assert (outcomes["x × 4"] != "right", outcomes["x × 2"], causes(report)["p"]) == (True, "right", "weights")
+    assert_holds(proto, {"x": 1.9 * feeds["x"]}, 0.02)
+
+
+def test_a_defect_of_the_optimised_model_at_another_size_is_repaired_in_each_node_that_has_it(monkeypatch):
+    faults = dict.fromkeys("ab", lambda tensor: tensor * np.float32(np.nan if tensor.size == 19 else 1))
+
+    def applies(piece):
+        return piece.as_shipped and any(each.op == "Softsign" for each in piece.nodes)
+
+    def tampered(name, settings):
+        return Tampered(open_target(name, settings), faults, applies)
+
+    monkeypatch.setattr("ortdiff.lab.targets.open_target", tampered)
+    feeds = {"x": np.arange(16, dtype=np.float32)}
+    nodes = [node("Div", "x d", "q"), node("Floor", "q", "f"), node("Softsign", "f", "a"), node("Softsign", "x", "b")]
+    proto = dynamic(model(nodes, feeds, "a b", {"d": np.float32(3)}, opset=18))
+    report = fixed(proto, feeds, "ort:cpu")
+    assert [nodes for _, nodes in changes(report)] == [["q"], ["a", "b"]]
+    assert {each.outcome for each in report.repair.varied} == {"right"}
+
+
+@pytest.mark.parametrize(("culprits", "kept", "trials"), [("ab", "", 3), ("cdefgh", "ab", 3)])
+def test_lesser_groups_get_two_trials_and_none_without_a_main_one(culprits, kept, trials):
+    groups, tried = [Group((name,), 1, 3 * (name in "ab") + 1, name in "ab") for name in "abcdefgh"], []
+    found = lowered(groups, lambda names: tried.append(names) or names.isdisjoint(culprits), lambda: True)
+    assert (found[-1], len(tried)) == (set(kept), trials)

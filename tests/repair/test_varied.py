@@ -53,6 +53,9 @@ def test_a_mask_and_positions_follow_the_cache():
     later = found.sized({"s": 2, "past_length": 9}).feeds
     assert (later["attention_mask"].shape, later["past.key"].shape) == ((1, 11), (1, 2, 9, 4))
     assert (later["position_ids"].tolist(), later["input_ids"].tolist()) == ([[9, 10]], [[5, 6]])
+    made = {"present.key": normal(1, 2, 4, 4)}
+    filled = Variations(found._model, feeds, outputs=made).sized({"past_length": 3}).feeds["past.key"]
+    np.testing.assert_array_equal(filled, made["present.key"][:, :, :3])
     sets = first_of_each(found)
     assert sets["position_ids far on"]["position_ids"].max() == 899
     assert 0 <= sets["input_ids drawn anew"]["input_ids"].max() < 50

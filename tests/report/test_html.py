@@ -217,6 +217,7 @@ def test_the_page_of_a_real_repair_has_one_result_for_each_output(opened, tmp_pa
     assert page.texts(".outputs h2") == ["Outputs fixed.onnx on the target, against hop.onnx on the CPU"]
     assert page.texts(".measure") == ["error 0%"] and "off by" not in page.texts(".repair")[0]
     assert page.texts(".before")[0].startswith("Before the changes, samples_per_frame: off by up to 1")
+    assert not any("Changed from" in note for note in page.texts(".notes li"))
     page.click(".change .copy")
     assert page.pasted() == "/hop/Div"
     page.click(".change .chip")
