@@ -31,7 +31,7 @@ def outputs_hold(runs: Sequence[Run], target: Target) -> Answer:
     for run, result in zip(runs, Lab(runs, target).shipped, strict=True):
         if not result.assessment:
             return Skipped(result.failure or "") if _LACKS_OP.search(result.failure or "") else False
-        floors = {} if result.passes or lossy_nodes(run) else measure_floors(run, result.outputs)
+        floors = {} if lossy_nodes(run) else measure_floors(run, result.outputs)
         if not all(name in floors and floors[name].admits for name in result.assessment.failing):
             return False
     return True
@@ -39,9 +39,9 @@ def outputs_hold(runs: Sequence[Run], target: Target) -> Answer:
 
 def outermost(count: int, ask: Ask) -> tuple[int, int] | None:
     """The first and the last candidate that give a verdict, if those are two."""
-    low = _first_verdict(range(count), ask)
-    high = None if low is None else _first_verdict(range(count - 1, low, -1), ask)
-    return None if low is None or high is None else (low, high)
+    if (low := _first_verdict(range(count), ask)) is None:
+        return None
+    return (low, high) if (high := _first_verdict(range(count - 1, low, -1), ask)) else None
 
 
 def narrow(low: int, high: int, ask: Ask) -> tuple[int, int]:

@@ -36,7 +36,7 @@ def origins(run: Run, shipped: Result, cases: Sequence[Case]) -> dict[str, Origi
     for name in shipped.assessment.failing if shipped.assessment else ():
         nodes = ancestors([name], run.ledger.model.producers)
         upstream = {node.name for node in nodes}
-        upstream.update(inner.name for node in nodes if node.subgraphs for inner in node.inner_nodes())
+        upstream.update(inner.name for node in nodes for inner in node.inner_nodes())
         growth = _growth(name, run.ledger, [node for node in amplifiers if node.name in upstream])
         found[name] = Origin(upstream, growth, is_amplified)
     return found

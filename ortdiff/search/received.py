@@ -38,9 +38,8 @@ def judge_received(got: Mapping[str, Array], sets: Sequence[Explained]) -> Recep
         expected = run.reference.line.compute(list(expected))
         plain = run.standard.around(expected)
         failing = [name for name in failing if name in plain.assess(whole(expected)).failing]
-    if failing:
-        floors = measure_floors(run, whole(expected), plain)
-        failing = [name for name in failing if name in names and not (name in floors and floors[name].admits)]
+    floors = measure_floors(run, whole(expected), plain) if failing else {}
+    failing = [name for name in failing if name in names and not (name in floors and floors[name].admits)]
     if not failing:
         void = [name for name in names if is_float(value := got[name]) and value.size and not np.isfinite(value).any()]
         return Reception(len(names), Received(tuple(void), is_on_cpu_too=True) if void else None)
@@ -58,4 +57,4 @@ def _drawn_outputs(run: Run) -> set[str]:
     randoms = Randoms(model, 0, run.reference.feeds)
     random = {node for node in model.graph.nodes if any(map(randoms.covers, (node, *node.inner_nodes())))}
     producers = {name: node for node in model.graph.nodes for name in node.writes}
-    return {name for name in run.standard.outputs if random and random & ancestors([name], producers)}
+    return {name for name in run.standard.outputs if random & ancestors([name], producers)}

@@ -138,11 +138,9 @@ class Trials:
             return {name: "far" for name in actual if self._is_as_far(actual[name], exact[name])}
         values = {**specimen.model.constants, **feeds, **actual}
         coarseness = Coarseness(precision_of(*feeds.values(), *actual.values()))
-        ends = [list(actual)] if len(nodes) == 1 else [[name] for name in actual]
-        rulings = (judge(Observation(nodes, seen, values, exact, coarseness), cpu) for seen in ends)
-        findings = [charge.finding for ruling in rulings for charge in ruling.charges]
-        guilty = {found.tensor or "": found.rule for found in findings if found.kind == finding.kind}
-        guilty = {name: rule for name, rule in guilty.items() if name in actual}
+        rulings = {name: judge(Observation(nodes, [name], values, exact, coarseness), cpu) for name in actual}
+        findings = [(name, charge.finding) for name, ruling in rulings.items() for charge in ruling.charges]
+        guilty = {name: found.rule for name, found in findings if found.kind == finding.kind}
         if finding.kind != "precision":
             return guilty
         spoiled = [name for name in actual if not Tolerance(precision=FLOAT16).holds(actual[name], exact[name])]

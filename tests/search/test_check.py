@@ -46,3 +46,8 @@ def test_whole_numbers_have_no_relative_tolerance(guilty, atol):
 
 def test_another_shape_is_told_as_such():
     assert isinstance(check_for(TWOS, TWOS, guilty=False).complaint(TWOS[:1]), WrongForm)
+
+
+@np.errstate(all="ignore")
+def test_a_nan_for_an_infinity_leaves_the_other_elements_their_tolerance():
+    assert check_for(np.float32([np.nan, 2]), np.float32([np.inf, 2]), guilty=True).rtol == 0.01

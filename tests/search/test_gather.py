@@ -45,7 +45,7 @@ def gathered(monkeypatch):
             drift_starts=lambda: [charge("amplifier", "g")],
         )
         scripted = {
-            "Effects": lambda *_: effects,
+            "Effects": lambda _, __, cases: vars(effects).update(least_left=names(cases)) or effects,
             "Localiser": lambda *_: localiser,
             "is_discarded": lambda case, *_: names([case]) in given.get("discarded", ""),
             "on_any_cpu": lambda *_: None,
@@ -181,3 +181,9 @@ def test_an_unstable_output_allows_float16_its_default_and_a_changed_weight_noth
 ):
     facts, _ = gathered(WRONG, lossy=True, loss=shipped(error), precision=precision, bypasses=False, **ADMITTED)
     assert (facts.spoiled_by_loss, facts.bypasses_waivers) == (spoiled, False)
+
+
+def test_the_experiments_start_anew_only_for_a_defect_that_the_walk_hid(gathered):
+    """Here the scripted `least_left` names the cases that they were last started with."""
+    started = [gathered(WRONG, "precision:b", hidden=(hidden, ""), **COARSE)[0].least_left for hidden in ("", "a")]
+    assert started == ["b", "a"]

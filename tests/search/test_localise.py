@@ -234,3 +234,94 @@ def test_the_node_inside_a_stretch_that_blows_up_rounding_is_named():
     )
     assert amplifiers(wrong_as_shipped(*rounded, "sum", fault=last_bit)) == ["d"]
     assert not amplifiers(wrong_as_shipped(*unstable, "phase", fault=last_bit))
+
+
+@pytest.fixture
+def judged(monkeypatch):
+    """The stretches that the search has judged."""
+    seen, judge = [], localise.judge
+    monkeypatch.setattr(localise, "judge", lambda stretch, cpu: seen.append(stretch) or judge(stretch, cpu))
+    return seen
+
+
+def names(stretch):
+    return [each.name for each in stretch.nodes]
+
+
+def test_a_stretch_is_judged_in_its_own_type_and_with_the_errors_that_the_walk_accepted(judged):
+    nodes = node("Mul", "x x", "square"), node("Min", "square one", "m"), node("Cos", "m", "c"), node("Neg", "c", "y")
+    report = wrong_as_shipped(*case(*nodes, x=np.float16([0.3, 300]), one=np.float16(1)), "c", fault=np.negative)
+    errors = [each.outputs[0].local_error for each in report.nodes]
+    assert (judged[0].coarseness.precision.name, errors[0], bool(errors[2])) == ("float16", np.inf, True)
+    assert judged[0].coarseness.measured == dict(list(enumerate(errors))[1:])
+
+
+def test_only_a_tensor_that_is_off_is_judged_and_its_stretch_ends_at_a_shape(judged):
+    nodes = node("Sin", "x", "s"), node("Shape", "s", "shape"), node("Expand", "x shape", "y"), node("Cos", "x", "z")
+    wrong_as_shipped(*case(*nodes, x=normal(8), outputs="z y s"))
+    assert set(map(tuple, map(names, judged))) == {("y",)}
+
+
+def test_noise_before_a_defect_does_not_hide_it_and_is_judged_once(judged):
+    nodes = [node("Add", "x far", "sum"), node("Sub", "sum far", "noisy"), node("Sin", "x", "s"), node("Neg", "s", "y")]
+    proto, inputs = case(*nodes, x=normal(500), far=FAR, outputs="noisy y")
+    report = compare_tampered(proto, inputs, {"sum": last_bit, "y": plus_one}, as_shipped, target="ort:cpu")
+    assert (blamed(report), [stretch.seen for stretch in judged]) == (["y"], [["noisy"], ["y"], ["y"]])
+
+
+def test_noise_in_a_tensor_that_is_probed_is_no_defect():
+    nodes = [node("Add", "x far", "sum"), node("Sub", "sum far", "noisy"), node("Neg", "noisy", "y")]
+    faults = {"sum": last_bit, "y": lambda y: y + 99}
+    assert blamed(compare_tampered(*case(*nodes, x=normal(500), far=FAR), faults, as_shipped, target="ort:cpu")) == [
+        "y"
+    ]
+
+
+def test_padding_in_an_output_is_not_judged(monkeypatch):
+    counted = Standard.counted
+    monkeypatch.setattr(
+        Standard, "counted", lambda self, name, got, other=None: counted(self, name, got) if other is None else other
+    )
+    assert not blamed(wrong_as_shipped(*chain(8)))
+
+
+def test_rounding_that_stays_under_the_first_cuts_takes_one_probe(probes):
+    nodes = [*chain(80)[0].graph.node, node("Add", "y far", "sum"), node("Sub", "sum far", "z")]
+    wrong_as_shipped(*case(*nodes, x=normal(6, 7), far=FAR), "sum", fault=last_bit)
+    assert len(probes) == 1
+
+
+def test_only_the_cuts_around_a_stretch_stay_exposed_while_it_is_narrowed(probes):
+    wrong_as_shipped(*chain(200), "t198")
+    assert max(len(probe.exposed) for probe in probes[1:]) == 3
+
+
+def test_nodes_that_feed_a_right_tensor_are_probed_last(probes):
+    nodes = [node("Sin", "x", "a"), node("Cos", "a", "b"), node("Tanh", "b", "c"), node("Add", "a c", "d")]
+    wrong_as_shipped(*case(*nodes, node("Neg", "d", "y"), x=normal(8)))
+    assert [probe.exposed[0] for probe in probes] == ["c", "d"]
+    nodes = [node("Sin", "x", "a"), node("Cos", "a", "b"), node("Tanh", "b", "c"), node("Exp", "x", "d")]
+    wrong_as_shipped(*case(*nodes, node("Sum", "a b c d", "y"), x=normal(8)))
+    assert [probe.exposed[0] for probe in probes[2:]] == ["c", "d", "b", "a"]
+
+
+def test_an_input_is_not_probed_for_a_failure(probes):
+    assert blamed(wrong_as_shipped(*case(node("Neg", "x", "y"), x=normal(8)), fault=throws)) == ["y"]
+    assert probes == []
+
+
+def cancelling(count, scale=1):
+    """So many outputs, in each of which a last bit is blown up, and the later ones by more."""
+    nodes, constants = [node("Tanh", "x", "t")], {}
+    for at in range(count):
+        nodes += [node("Add", f"x far{at}", f"sum{at}"), node("Sub", f"sum{at} far{at}", f"y{at}")]
+        constants[f"far{at}"] = np.float32(2**14 * scale**at)
+    proto, inputs = case(*nodes, x=normal(500), outputs=" ".join(f"y{at}" for at in range(count)), **constants)
+    return compare_tampered(proto, inputs, {f"sum{at}": last_bit for at in range(count)}, as_shipped, target="ort:cpu")
+
+
+@pytest.mark.parametrize(
+    ("count", "scale", "named"), [(2, 8, ["y0"]), (2, 16, ["y0", "y1"]), (5, 4, ["y0", "y1", "y2"])]
+)
+def test_up_to_three_amplifiers_are_named_until_one_makes_a_tenth_of_the_error(count, scale, named):
+    assert sorted(amplifiers(cancelling(count, scale))) == named

@@ -84,6 +84,7 @@ def test_random_values_keep_the_range_and_stay_whole(size, has_extremes):
     assert (random == random.round()).all()
     assert abs(random).max() <= 40
     assert (random[:2].tolist() == [40, -40]) == has_extremes
+    assert random[2:4].tolist() != [40, -40]
     assert not np.array_equal(tensors(reduce(summed(x=values / 7), by_sizes=never)[0])["x"] % 1, np.zeros(size))
 
 
@@ -115,13 +116,13 @@ def test_axes_of_one_size_shrink_together_or_else_the_first_six_alone():
 def test_indices_and_shapes_follow_a_size():
     feeds = {"table": normal(50, 1), "ids": np.array([49]), "far": np.array([70]), "none": np.zeros(0, np.int64)}
     nodes = [node("Gather", f"table {name}", f"g{name}") for name in ("ids", "far", "none")]
-    nodes += [node("Sum", "gids gfar gnone shape rows floats counts", "y")]
+    nodes += [node("Sum", "gids gfar gnone shape rows floats counts lengths", "y")]
     constants = {"shape": np.array([50]), "rows": np.array([[50]]), "floats": np.float32([50])}
-    start = specimen(nodes, feeds, **constants, counts=np.full(9, 50))
+    start = specimen(nodes, feeds, **constants, counts=np.arange(41, 50)[::-1], lengths=np.full(9, 50))
     result = tensors(reduce(start, never, lambda each: shapes(each)["counts"] == (9,) and each.runs[0]["ids"])[0])
     assert result["table"].shape == (2, 1)
-    values = [result[name].ravel()[0] for name in ("ids", "far", "shape", "rows", "floats", "counts")]
-    assert values == [1, 70, 2, 50, 50, 50]
+    values = [result[name].ravel()[0] for name in ("ids", "far", "shape", "rows", "floats", "counts", "lengths")]
+    assert values == [1, 70, 2, 50, 50, 49, 50]
 
 
 def test_a_shape_does_not_follow_one_tensor_alone():
@@ -132,13 +133,13 @@ def test_a_shape_does_not_follow_one_tensor_alone():
 
 def test_packed_weights_lose_columns_and_nothing_else():
     packed = node("MatMulNBits", "x w scales _ groups bias", "p", domain="com.microsoft", K=64, N=12, bits=4)
-    other = node("MatMulNBits", "x w2 scales2", "q", domain="com.microsoft", K=64, N=1, bits=4)
+    other = node("MatMulNBits", "x w2 scales2", "q", domain="com.microsoft", K=64, N=7, bits=4)
     constants = {"w": np.ones((12, 2, 16), np.uint8), "scales": normal(24), "groups": np.zeros(12, np.int32)}
-    constants |= {"bias": normal(12), "w2": np.ones((1, 2, 16), np.uint8), "scales2": normal(2)}
+    constants |= {"bias": normal(12), "w2": np.ones((7, 2, 16), np.uint8), "scales2": normal(14)}
     start = specimen([packed, other, node("Sum", "p q z", "y")], {"x": normal(3, 64), "z": normal(16)}, **constants)
-    result = reduce(start, never)[0]
+    result = reduce(start, never, lambda each: shapes(each)["w2"][0] == 7)[0]
     assert shapes(result) == shapes(start) | {"x": (1, 64), "w": (1, 2, 16), "scales": (2,), "bias": (1,)}
-    assert [[a.i for a in each.attribute_protos] for each in result.nodes[:2]] == [[64, 1, 4]] * 2
+    assert [[a.i for a in each.attribute_protos] for each in result.nodes[:2]] == [[64, 1, 4], [64, 7, 4]]
 
 
 def test_columns_stay_while_one_tensor_shrinks_alone():

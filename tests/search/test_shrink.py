@@ -11,6 +11,7 @@ from ortdiff.lab.subject import Subject
 from ortdiff.model.load import load_model
 from ortdiff.observe.cases import Case, Witness
 from ortdiff.observe.ledger import Requests
+from ortdiff.observe.run import Counterpart
 from ortdiff.search import reproduce as module
 from ortdiff.search.trial import Reproduction, Trials
 from ortdiff.targets import open_target
@@ -154,3 +155,35 @@ def test_a_node_that_only_one_of_two_models_has(tried):
     assert parts(tried(runs, "new", of="shipment")[0])[0] == "new"
     with pytest.raises(OrtdiffError, match="no tensor of the same name"):
         tried(runs, "own", witness={})
+
+
+def test_a_constant_has_no_company_and_a_node_in_a_loop_does_not_err_most(tried):
+    runs = observed([node("Constant", "", "k", value_float=1.0), node("Add", "x k", "y")])
+    assert tried(runs, "k", witness={})[1] is None
+    runs = looping()
+    runs[0].ledger.nodes[named(runs[0], "next")[0].index].outputs[0].local_error = 0.1
+    assert [
+        each.name
+        for each in module._witness_for(Case(Finding("fault/", (), None), named(runs[0], "y next"), ()), runs[0]).nodes
+    ] == ["y"]
+
+
+def test_only_the_outputs_that_both_models_have_are_held_to_the_first(tried):
+    first = [node("Abs", "x", "a"), node("Dropout", "a", "y")]
+    second = [node("Abs", "x", "a"), node("Dropout", "a", "y mask")]
+    assert tried(observed(first, second, outputs="y"), "y")[0][-1].wanted == ["y"]
+
+
+def test_a_stretch_that_starts_at_a_sequence_cannot_be_written(tried):
+    nodes = [node("SequenceConstruct", "x", "list"), node("ConcatFromSequence", "list", "y", axis=0)]
+    runs = observed(nodes, nodes)
+    last = named(runs[0], "y")
+    runs[0].counterparts[last[0]] = Counterpart(last, {"list": "list", "x": "x"}, {"y": "y"})
+    with pytest.raises(OrtdiffError, match="cannot be written to a file"):
+        tried(runs, "y")
+
+
+def test_a_node_beyond_the_second_models_last_has_no_reproducer(tried):
+    runs = observed([*chain(4), node("Sin", "n3", "y")], [node("Sin", "x", "y")])
+    with pytest.raises(OrtdiffError, match="no tensor of the same name"):
+        tried(runs, "n3")

@@ -10,6 +10,7 @@ from ortdiff.errors import OrtdiffError
 from ortdiff.judge.outputs import Output, Standard
 from ortdiff.lab.experiment import Result
 from ortdiff.observe.cases import Witness
+from ortdiff.requirement import Requirement
 from ortdiff.search import bisection, second_opinion
 from ortdiff.search.bisection import Skipped, narrow, outermost
 from ortdiff.search.conversion import on_any_cpu
@@ -135,7 +136,7 @@ def received(run, shipped=None, **got):
 )
 def test_wrong_outputs_of_an_application_beside_the_targets(shipped, is_repeated, is_right_here):
     reception = received(observed(chain(1))[0], shipped, n0=X)
-    assert (reception.is_repeated, [*vars(reception.wrong).values()][5]) == (is_repeated, is_right_here)
+    assert (reception.is_repeated, reception.wrong.is_right_here) == (is_repeated, is_right_here)
 
 
 def test_only_the_outputs_that_it_got_are_judged_and_no_random_one():
@@ -162,3 +163,25 @@ def test_an_output_with_no_finite_value_is_wrong_though_the_cpu_agrees(x, is_voi
     (run,) = observed([node("Sqrt", "x", "y"), node("IsNaN", "y", "z")], sets=[{"x": np.float32(x)}], outputs="y z")
     got = {name: output.expected for name, output in run.standard.outputs.items()}
     assert bool(received(run, **got).wrong) == is_void
+
+
+def test_outputs_that_are_right_cost_no_run_of_the_reference(monkeypatch):
+    (run,) = observed(chain(1))
+    monkeypatch.setattr("ortdiff.search.received.measure_floors", None)
+    assert not received(
+        replace(run, is_corrected=True, reference=SimpleNamespace(model=run.reference.model, feeds={})), n0=np.sin(X)
+    ).wrong
+
+
+def test_an_output_that_the_application_did_not_get_misses_no_requirement_and_text_is_never_void():
+    (run,) = observed([node("Cast", "x", "text", to=8), *chain(1)], outputs="text n0")
+    outputs = dict(run.standard.outputs)
+    outputs["n0"] = replace(outputs["n0"], requirements=[Requirement("cosine", True, 2.0)])
+    assert not received(replace(run, standard=Standard(outputs)), text=outputs["text"].expected).wrong
+
+
+def test_outputs_near_the_targets_are_not_repeated_by_a_target_that_passes():
+    (run,) = observed(chain(1))
+    near, beyond = (np.sin(X) * np.float32(1 + error) for error in (1.2e-3, 2e-3))
+    reception = received(run, {"n0": near}, n0=beyond)
+    assert (reception.wrong.is_right_here, reception.is_repeated) == (True, False)

@@ -248,3 +248,7 @@ def test_a_text_that_had_ended_before_is_not_continued(searched):
         {1: [9, 1], 3: [3, 9]}, own=own, noise=own, texts=2, compared={"2": explained(kinds=["reference"])}
     )
     assert (result.first_wrong, result.row, result.target) == (3, 0, [0, 9])
+
+
+def test_a_text_that_the_target_ends_stays_ended_while_another_goes_on(searched):
+    assert searched({2: [END, 2]}, texts=2, is_doomed=True).target == [0, 1, END]

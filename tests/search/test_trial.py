@@ -129,7 +129,7 @@ def test_a_smaller_one_keeps_the_symptom_and_a_quarter_of_the_error(fault, stays
 
 @pytest.mark.parametrize(
     ("size", "factor", "shows"),
-    [(0.4, 1.11, True), (0.4, 1.09, False), (40, 1.3, True), (None, 1.0015, False), (None, 1.003, True)],
+    [(0.4, 1.11, True), (0.4, 1.09, False), (40, 1.3, True), (None, 1.002, False), (None, 1.003, True)],
 )
 def test_rounding_must_be_as_far_as_in_the_model_and_further_than_two_roundings(size, factor, shows):
     finding = replace(FAULT, rule="precision/rounding", size=size)
@@ -142,6 +142,7 @@ def test_a_second_model_is_held_to_the_originals_outputs():
     assert trials(FAULT, right).attempt(held).symptoms == {"far"}
 
 
+@np.errstate(all="ignore")
 def test_a_loss_counts_where_the_exact_result_fits_the_type():
     loss = replace(FAULT, rule="precision/overflow")
     assert trials(loss, times(1.2)).attempt(HALF).symptoms == {"loss"}
@@ -158,3 +159,10 @@ def test_an_interface_states_only_the_sizes_that_all_runs_share():
     runs = [{"x": X, "z": normal(2, 3)}, {"x": normal(7), "z": normal(5, 3)}]
     stated = with_interface(bare, runs, {"y": X})
     assert [sizes(stated, name) for name in "xzy"] == [[40], [None, 3], [None]]
+
+
+def test_a_nan_in_another_output_is_not_the_boundary_error():
+    both = replace(specimen([node("Floor", "x", "y"), node("Neg", "x", "z")], {"x": X}), wanted=["y", "z"])
+    faults = {"y": as_float32(lowered(3)), "z": times(np.nan)}
+    found = Trials(BOUNDARY, Tampered(open_target("ort:cpu", TargetSettings()), faults, bool)).attempt(both)
+    assert list(found.observed) == [0]
