@@ -126,14 +126,15 @@ class Localiser:
     def drift_starts(self) -> list[Case]:
         """Where the optimised model's error grows large: the reference goes once from its own tensors, and once from
         those that were seen."""
+        if not self._seen:
+            return []
         line, cpu, errors = self._line, self._line.cpu, dict[str, float]()
         pure: dict[str, Value] = {**self._model.constants, **line.feeds}
         guided, starts = dict(pure), list[Case]()
-        for node in scheduled(line.nodes if self._seen else [], [pure, guided]):
+        for node in scheduled(line.nodes, [pure, guided]):
             store(node, cpu.outputs_of(node, pure), pure)
             try:
-                is_off = any(map(errors.get, node.reads))
-                store(node, cpu.outputs_of(node, guided) if is_off else [*map(pure.get, node.outputs)], guided)
+                store(node, cpu.outputs_of(node, guided), guided)
             except CannotRun:
                 break
             guided.update((name, self._seen[name]) for name in node.writes if name in self._seen)

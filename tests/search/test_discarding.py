@@ -1,5 +1,7 @@
 """Wrong elements are excused only if no input of these shapes brings them to an output."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -8,8 +10,16 @@ from hypothesis import strategies as st
 from onnx import TensorProto, helper
 
 import ortdiff
+from ortdiff.model.load import load_model
+from ortdiff.observe.ledger import Requests
+from ortdiff.observe.line import Line
+from ortdiff.observe.lockstep import walk
+from ortdiff.search.discarding import is_discarded
+from ortdiff.targets import open_target
+from ortdiff.targets.base import TargetSettings
 from tests.models import graph, model, node, normal
-from tests.tampering import case, compare_tampered, throws
+from tests.tampering import Tampered, case, compare_tampered, throws
+from tests.verdict.test_weigh import charge
 
 ROWS, COLUMNS = 6, 4
 FIRST_ROWS = np.arange(ROWS)[:, None] < 3
@@ -101,6 +111,73 @@ def test_shapes_and_constants_discard(steps):
 )
 def test_values_do_not(steps):
     assert harmless(tail(*steps)) is None
+
+
+def walked(proto, spoil=None, inputs=INPUTS):
+    """The fault of the node `t`, its run and its target."""
+    target = Tampered(open_target("ort:cpu", TargetSettings()), {"t": spoil or spoil_row(4)}, bool)
+    run = walk(load_model(proto), target, inputs, Requests())
+    return next(each for each in run.ledger.cases if each.finding.kind == "fault"), run, target
+
+
+def test_a_loss_is_not_discarded_and_no_fault_is_without_a_target_to_try_it_on():
+    fault, run, target = walked(tail(CROP))
+    assert (is_discarded(fault, run, target), is_discarded(fault, run, None)) == (True, False)
+    fault, run, target = walked(tail("Shape {}"))
+    assert not is_discarded(fault.changed(rule="precision/overflow"), run, target)
+
+
+def test_a_tensor_of_which_only_a_shape_is_read_needs_no_try():
+    assert is_discarded(*walked(tail("CumSum {} zero", "Shape {}"))[:2], None)
+
+
+def test_no_tensor_is_computed_again_for_its_shape(monkeypatch):
+    fault, run, target = walked(tail("Exp {}", CROP))
+    computed, compute = [], Line.compute
+    monkeypatch.setattr(Line, "compute", lambda line, names: computed.extend(names) or compute(line, names))
+    assert (is_discarded(fault, run, target), {"t", "s0"} & set(computed)) == (True, set())
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_the_try_is_in_the_nodes_own_type_and_only_its_faults_count(dtype, monkeypatch):
+    nodes = node("Neg", "x", "n"), node("Tanh", "n", "t"), node("Slice", "t zero three", "y")
+    proto, inputs = case(*nodes, x=INPUTS["x"].astype(dtype), **CONSTANTS)
+    fault, run, target = walked(proto, inputs=inputs)
+
+    def again(model, target, feeds, requests):
+        assert feeds["n"].dtype == dtype
+        return SimpleNamespace(ledger=SimpleNamespace(cases=[fault, charge("hazard")]))
+
+    monkeypatch.setattr("ortdiff.search.discarding.walk", again)
+    assert is_discarded(fault, run, target)
+
+
+def test_nothing_in_a_loops_body_is_discarded():
+    carried = {"i": np.array(0), "go": np.array(True), "v": INPUTS["x"]}
+    body = graph(
+        [node("Identity", "go", "still"), node("Tanh", "v", "t"), node("Neg", "t", "next")], carried, "still next"
+    )
+    loop = model([node("Loop", "once _ x", "y", body=body)], INPUTS, None, {"once": np.array(1)})
+    assert not is_discarded(*walked(loop))
+
+
+@pytest.mark.parametrize(("last", "is_lost"), [("Slice t zero chosen", False), ("Add chosen_rows t", True)])
+def test_what_an_if_gives_is_no_constant(last, is_lost):
+    def branch(key, end):
+        nodes = [node("Abs", f"{key}{at - 1}" if at else end, f"{key}{at}") for at in range(9)]
+        return graph([*nodes, node("Neg", "x", f"{key}_rows")], {}, f"{key}8 {key}_rows")
+
+    choice = node("If", "flag", "chosen chosen_rows", then_branch=branch("a", "three"), else_branch=branch("b", "one"))
+    op, reads = last.split(" ", 1)
+    nodes = [
+        choice,
+        node("Tanh", "x", "t"),
+        node(op, reads, "s"),
+        node("Slice", "s zero three" if is_lost else "s zero far", "y"),
+    ]
+    inputs = INPUTS | {"flag": np.array(True)}
+    proto = model(nodes, inputs, None, CONSTANTS | {"far": np.int64([9])})
+    assert is_discarded(*walked(proto, inputs=inputs)) == is_lost
 
 
 def test_a_default_that_can_be_overridden_is_no_constant():
@@ -201,7 +278,7 @@ def test_a_fault_that_shuffled_values_do_not_show_is_not_excused():
 
 def test_a_wrong_index_that_constants_give_steers_what_it_selects():
     nodes = node("Abs", "picks", "t"), node("Gather", "x t", "y")
-    assert not compare_tampered(*case(*nodes, x=normal(6, 4), **CONSTANTS), {"t": lambda t: t + 1}).passed
+    assert not is_discarded(*walked(model(nodes, INPUTS, None, CONSTANTS), lambda t: t + 1))
 
 
 def test_the_weights_and_indices_of_the_wrong_node_are_not_shuffled():

@@ -10,7 +10,9 @@ from ortdiff.findings import SecondOpinion
 from ortdiff.judge.outputs import Output, Standard
 from ortdiff.lab.experiment import Result, Whole
 from ortdiff.lab.lab import Lab
+from ortdiff.model.graph import Node
 from ortdiff.search import localise
+from ortdiff.targets.base import Outcome
 from tests.models import graph, model, node, normal
 from tests.observe.test_as_shipped import chain, fused_with
 from tests.tampering import Tampered, blamed, case, compare_tampered, throws
@@ -135,17 +137,22 @@ def test_no_node_is_blamed_for_a_lack_of_memory(probes):
     assert (blamed(wrong_as_shipped(*chain(8), fault=exhausted)), probes) == ([], [])
 
 
-def branching(fault):
+def branching(fault, *tail):
     """The runtime is wrong only where it runs the If itself."""
-    branches = {key: graph(chain_from(key), {}) for key in ("then_branch", "else_branch")}
-    proto, inputs = case(node("If", "flag", "y", **branches), x=normal(8), flag=np.array(True))
+    branches = {
+        key: graph(
+            [*chain_from(key), *(node(op, f"{key}{8 + at} far", f"{key}{9 + at}") for at, op in enumerate(tail))], {}
+        )
+        for key in ("then_branch", "else_branch")
+    }
+    proto, inputs = case(node("If", "flag", "y", **branches), x=normal(8), flag=np.array(True), far=FAR)
     real = Tampered.run
 
     def run(self, piece, feeds):
         outcome = real(self, piece, feeds)
         if piece.as_shipped and "y" in outcome.tensors:
             outcome.tensors["y"] = fault(outcome.tensors["y"], any(each.op == "If" for each in piece.nodes))
-        return outcome
+        return Outcome(error="it gave up") if outcome.tensors.get("y", 0) is None else outcome
 
     with mock.patch.object(Tampered, "run", run):
         return compare_tampered(proto, inputs, {}, target="ort:cpu")
@@ -191,15 +198,12 @@ def test_when_the_probes_run_out_the_nodes_that_feed_a_right_tensor_are_cleared(
     assert blamed(wrong_as_shipped(*case(*nodes, x=normal(8)))) == ["c", "y"]
 
 
-def test_the_group_has_views_and_loops_but_no_arithmetic_on_shapes():
-    carried = {"i": np.array(0), "go": np.array(True), "v": normal(8)}
-    body = graph([node("Identity", "go", "still"), node("Sin", "v", "next")], carried, "still next")
-    nodes = [node("Loop", "two _ x", "loop", body=body), node("Shape", "loop", "shape"), node("Abs", "sizes", "size")]
-    nodes += [node("Cos", "x", "unread"), node("Shape", "unread", "other"), node("Max", "shape size other", "same")]
-    nodes += [node("Reshape", "loop same", "view"), node("Neg", "view", "y")]
-    proto, inputs = case(*nodes, x=normal(8), two=np.array(2), sizes=np.array([8]))
-    alone = {"applies": lambda piece: piece.as_shipped and {"loop", "view"}.isdisjoint(piece.wanted)}
-    assert set(blamed(wrong_as_shipped(proto, inputs, **alone))) - {"size", "same"} == {"loop", "view", "y"}
+def test_a_group_has_views_and_loops_but_no_arithmetic_on_shapes():
+    ops = {"Sin": "target", "Reshape": "host", "Loop": "host", "Max": "host", "Identity": None}
+    nodes = [Node(at, op, op, "", 17, (), (), (), {"body": None} if op == "Loop" else {}) for at, op in enumerate(ops)]
+    localiser = scripted(0, 0)
+    localiser._reports = {at: SimpleNamespace(ran_on=ran_on) for at, ran_on in enumerate(ops.values()) if ran_on}
+    assert localiser._kernels_among(nodes) == nodes[:3]
 
 
 def test_only_the_first_of_two_defects_is_followed(probes):
@@ -310,12 +314,12 @@ def test_an_input_is_not_probed_for_a_failure(probes):
     assert probes == []
 
 
-def cancelling(count, scale=1):
+def cancelling(count, scale, far=2**14):
     """So many outputs, in each of which a last bit is blown up, and the later ones by more."""
     nodes, constants = [node("Tanh", "x", "t")], {}
     for at in range(count):
         nodes += [node("Add", f"x far{at}", f"sum{at}"), node("Sub", f"sum{at} far{at}", f"y{at}")]
-        constants[f"far{at}"] = np.float32(2**14 * scale**at)
+        constants[f"far{at}"] = np.float32(far * scale**at)
     proto, inputs = case(*nodes, x=normal(500), outputs=" ".join(f"y{at}" for at in range(count)), **constants)
     return compare_tampered(proto, inputs, {f"sum{at}": last_bit for at in range(count)}, as_shipped, target="ort:cpu")
 
@@ -325,3 +329,22 @@ def cancelling(count, scale=1):
 )
 def test_up_to_three_amplifiers_are_named_until_one_makes_a_tenth_of_the_error(count, scale, named):
     assert sorted(amplifiers(cancelling(count, scale))) == named
+
+
+def test_an_error_that_is_too_small_to_name_does_not_end_the_search_for_amplifiers():
+    assert amplifiers(cancelling(2, 8, far=2**12)) == ["y1"]
+
+
+def test_without_a_probe_no_amplifier_is_looked_for():
+    assert scripted(0.1, 0.1).drift_starts() == []
+
+
+def test_the_gain_of_a_node_that_was_seen_by_itself_is_not_simulated():
+    large_angles = case(node("Sin", "x", "wave"), x=1e5 + normal(500))
+    report = wrong_as_shipped(*large_angles, "wave", fault=lambda wave: wave + np.float32(0.005))
+    assert [each.evidence.simulated for each in report.findings if each.rule == "amplifier/gain"] == [False]
+
+
+def test_an_if_is_not_blamed_for_rounding_or_where_its_branch_fails_alone():
+    assert blamed(branching(lambda y, has_if: y + np.float32(2**-7 * has_if), "Add", "Sub")) == []
+    assert "y" not in blamed(branching(lambda y, has_if: y + 1 if has_if else None))

@@ -116,11 +116,11 @@ def test_the_targets_tensors_are_used_for_the_findings_own_set_only(tried):
 def looping():
     carried = {"i": np.array(0), "go": np.array(True), "value": X}
     body = graph([node("Identity", "go", "still"), node("Sin", "value", "next")], carried, "still next")
-    return observed([node("Loop", "count _ x", "y", body=body)], count=np.array(2))
+    return observed([node("Neg", "x", "first"), node("Loop", "count _ first", "y", body=body)], count=np.array(2))
 
 
 def test_nothing_is_tried_without_tensors_that_a_file_can_hold(tried):
-    assert parts(tried(looping(), "next")[0]) == ["y"]
+    assert parts(tried(looping(), "next")[0]) == ["y", "first y"]
     runs = observed([node("SequenceConstruct", "x", "list"), node("ConcatFromSequence", "list", "y", axis=0)])
     assert parts(tried(runs, "y")[0]) == ["list y"]
 
@@ -162,10 +162,7 @@ def test_a_constant_has_no_company_and_a_node_in_a_loop_does_not_err_most(tried)
     assert tried(runs, "k", witness={})[1] is None
     runs = looping()
     runs[0].ledger.nodes[named(runs[0], "next")[0].index].outputs[0].local_error = 0.1
-    assert [
-        each.name
-        for each in module._witness_for(Case(Finding("fault/", (), None), named(runs[0], "y next"), ()), runs[0]).nodes
-    ] == ["y"]
+    assert parts(tried(runs, "first next")[0])[0] == "first"
 
 
 def test_only_the_outputs_that_both_models_have_are_held_to_the_first(tried):
