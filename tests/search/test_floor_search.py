@@ -173,6 +173,7 @@ def test_only_values_that_belong_on_a_boundary_get_no_noise(rule, elements, is_s
     assert floor._steady_nodes(run) == ({NODES["a"], NODES["b"]} if is_steady else set())
 
 
+@np.errstate(all="ignore")
 def test_an_infinite_output_costs_no_draw(draws):
     loaded = load_model(chaotic()[0])
     with open_target("ort:cpu", TargetSettings()) as target:
