@@ -68,6 +68,8 @@ def check(
         slack = (
             base if precision is FLOAT32 else np.asarray(FINISHING_ULPS * precision.eps * magnitude + precision.tiny)
         )
+        if node.op == "ReduceLogSum":
+            slack = slack + precision.log_error * (magnitude < 0.7)  # ln 2, rounded up
         axis = 1 if "Conv" in node.op or "Pool" in node.op else -1
         found = check_sums(lambda at: terms_of(node, inputs, cpu.shape, at), actual, cpu, slack, precision, axis)
     return found or _check_conditioning(node, inputs, position, actual, cpu, base, precision, run)
@@ -160,7 +162,7 @@ def _check_conditioning(
     precision: Precision,
     run: Evaluate,
 ) -> Checked:
-    allowed = base + 1e-5 * (node.op in _RECURRENT) + 2**-21 * (node.op == "ReduceLogSum")  # their tanh and log
+    allowed = base + 1e-5 * (node.op in _RECURRENT)  # their tanh
     if node.op in ops.RESIZING:
         allowed = (
             allowed + _coordinate_error(node, inputs, cpu, precision, run) + _edge_error(node, inputs, cpu, precision)

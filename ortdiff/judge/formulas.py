@@ -54,7 +54,7 @@ class Bounded:
 
     def log(self) -> "Bounded":
         result, near_one = np.log(self.value), (self.value >= 0.5) & (self.value <= 2)
-        own = np.where(near_one, 2**-21 if self.precision is FLOAT32 else 2**-7, 0.0)
+        own = np.where(near_one, self.precision.log_error, 0.0)
         return self._rounded(result, self.error / self.value + own, np.where(near_one, 0, 3))
 
     def sqrt(self) -> "Bounded":

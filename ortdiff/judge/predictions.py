@@ -141,7 +141,7 @@ def lossy_sum(node: Node, inputs: Sequence[Array], result: Array) -> LossySum | 
     if (terms := _watched_terms(node, inputs, result)) is None:
         return None
     exact, length = terms.values.sum(1), terms.values.shape[1]
-    results = np.abs(exact) ** terms.power * np.sign(exact) * terms.scale
+    results = terms.as_results(exact)
     if not (fits := np.abs(results) <= FLOAT16.largest).any() and node.op != "Softmax":
         return None  # no accumulator is to blame for that
     scale = scale_of(result).typical if node.op != "Softmax" else 0.0
@@ -151,9 +151,9 @@ def lossy_sum(node: Node, inputs: Sequence[Array], result: Array) -> LossySum | 
     lanes = _SOFTMAX_LANES if node.op == "Softmax" else 1
     narrow = np.pad(terms.values.astype(np.float16), ((0, 0), (0, -length % lanes))).reshape(len(exact), -1, lanes)
     total = np.cumsum(narrow, 1)[:, -1].sum(1, np.float64)
-    got = np.abs(total) ** terms.power * np.sign(total) * terms.scale
+    got = terms.as_results(total)
     excess = np.nan_to_num(np.abs(got - results), posinf=0) - DEFAULTS[FLOAT16] * (np.abs(results) + scale)
-    if excess.max() > FLOAT16.tiny:
+    if excess.max() > (FLOAT16.log_error if terms.finish == "log" else FLOAT16.tiny):
         return LossySum(length, np.float16(got[excess.argmax()]), np.float32(results[excess.argmax()]))
     return None
 

@@ -93,16 +93,12 @@ def check_sums(
 
 
 class _Envelope:
-    """What the orders seen so far give, as sums: before the op's scale and power."""
+    """What the orders seen so far give, as sums: before the op's scale and finish."""
 
     def __init__(self, terms: Terms, got: Array, cpu: Array, slack: Array, precision: Precision) -> None:
-        def as_sums(results: Array) -> Array:
-            scaled = results.astype(np.float64) / terms.scale
-            return np.asarray(np.sign(scaled) * np.abs(scaled) ** (1 / terms.power))
-
         values = terms.values
-        self._got, self._exact, on_cpu = as_sums(got), values.sum(1), as_sums(cpu)
-        self._slack = np.abs(as_sums(np.abs(cpu) + slack)) - np.abs(on_cpu)
+        self._got, self._exact, on_cpu = terms.as_sums(got), values.sum(1), terms.as_sums(cpu)
+        self._slack = np.abs(terms.as_sums(cpu + slack) - on_cpu)
         self._to_result = slack / np.maximum(self._slack, 1e-300)
         absolute = np.abs(values).sum(1)
         cpu_error = (values.shape[1] + FLOAT32.base_ulps) * FLOAT32.eps * absolute + FLOAT32.tiny

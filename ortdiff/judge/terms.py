@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -13,17 +13,30 @@ from ortdiff.model.graph import Array, Node
 from ortdiff.model.halves import cast
 
 Position: TypeAlias = tuple[Array, ...]  # for each axis of the output, the chosen elements' indices
+Finish: TypeAlias = Literal["root", "log"] | None
+
+_FINISHES: dict[str, Finish] = {"ReduceL2": "root", "ReduceLogSum": "log"}
 
 
 @dataclass(frozen=True)
 class Terms:
-    """One row for each chosen element. Its output is `scale` times the row's sum, to the power `power`."""
+    """One row for each chosen element. Its output is `finish` of the row's sum, times `scale`."""
 
     values: Array
     subnormal: Array  # the terms with a factor that float16 may flush
     scale: Array | float = 1.0
-    power: float = 1.0
+    finish: Finish = None
     taps: int = 1  # a convolution's terms lie channel by channel; a kernel may go tap by tap instead
+
+    def as_results(self, sums: Array) -> Array:
+        finished = np.log(sums) if self.finish == "log" else np.sqrt(sums) if self.finish == "root" else sums
+        return np.asarray(finished * self.scale)
+
+    def as_sums(self, results: Array) -> Array:
+        scaled = results.astype(np.float64) / self.scale
+        return np.asarray(
+            np.exp(scaled) if self.finish == "log" else scaled * np.abs(scaled) if self.finish == "root" else scaled
+        )
 
 
 def terms_of(node: Node, inputs: Sequence[Array], shape: tuple[int, ...], chosen: Array) -> Terms:
@@ -31,9 +44,9 @@ def terms_of(node: Node, inputs: Sequence[Array], shape: tuple[int, ...], chosen
     return SUMS[node.op](node, inputs, shape, np.unravel_index(chosen, shape or (1,)))
 
 
-def plain_terms(values: Array, scale: Array | float = 1.0, power: float = 1.0) -> Terms:
+def plain_terms(values: Array, scale: Array | float = 1.0, finish: Finish = None) -> Terms:
     wide = values.astype(np.float64)
-    return Terms(wide, np.abs(wide) < FLOAT16.tiny, scale, power)
+    return Terms(wide, np.abs(wide) < FLOAT16.tiny, scale, finish)
 
 
 def reduced_axes(node: Node, inputs: Sequence[Array]) -> tuple[int, ...]:
@@ -153,9 +166,10 @@ def _pool(node: Node, inputs: Sequence[Array], shape: tuple[int, ...], at: Posit
 def _reduction(node: Node, inputs: Sequence[Array], shape: tuple[int, ...], at: Position) -> Terms:
     rows = rows_along(inputs[0], reduced_axes(node, inputs), np.ravel_multi_index(at, shape or (1,)))
     if node.op in ("ReduceSumSquare", "ReduceL2"):
-        return plain_terms(np.square(rows, dtype=np.float64), power=0.5 if node.op == "ReduceL2" else 1.0)
+        rows = np.square(rows, dtype=np.float64)
     is_mean = node.op in ("ReduceMean", "GlobalAveragePool")
-    return plain_terms(np.abs(rows) if node.op == "ReduceL1" else rows, 1 / max(1, rows.shape[1]) if is_mean else 1.0)
+    scale = 1 / max(1, rows.shape[1]) if is_mean else 1.0
+    return plain_terms(np.abs(rows) if node.op == "ReduceL1" else rows, scale, _FINISHES.get(node.op))
 
 
 def _running_sum(node: Node, inputs: Sequence[Array], shape: tuple[int, ...], at: Position) -> Terms:
@@ -204,7 +218,7 @@ SUMS: dict[str, Callable[[Node, Sequence[Array], tuple[int, ...], Position], Ter
     "Einsum": _einsum,
     "AveragePool": _pool,
     **dict.fromkeys(("ReduceSum", "ReduceMean", "ReduceSumSquare", "ReduceL1", "ReduceL2"), _reduction),
-    "GlobalAveragePool": _reduction,
+    **dict.fromkeys(("ReduceLogSum", "GlobalAveragePool"), _reduction),
     "CumSum": _running_sum,
     **dict.fromkeys(("Sum", "Mean"), _across_inputs),
 }

@@ -26,6 +26,11 @@ class Precision:
     jitter_ulps: float  # moves each input of a composite op, to show how it passes rounding on
     spread_factor: float  # a few draws show about one deviation of that; the worst of a million elements needs more
 
+    @property
+    def log_error(self) -> float:
+        """From 0.5 to 2, WGSL bounds a logarithm's absolute error."""
+        return 2**-21 if self is FLOAT32 else 2**-7
+
 
 FLOAT32 = Precision("float32", 2**-23, 2**-126, float(np.finfo(np.float32).max), 8, 64, 4, 16)
 FLOAT16 = Precision("float16", 2**-10, 2**-14, 65504.0, 5, 4, 1, 8)
@@ -64,8 +69,7 @@ def permitted_error(node: Node, inputs: Sequence[Array], result: Array, precisio
         case "Exp":
             error = np.where(first == 0, 0, (3 + 2 * np.abs(first)) * ulp)
         case "Log":
-            near_one = 2**-21 if precision is FLOAT32 else 2**-7
-            error = np.where(first == 1, 0, np.where((first >= 0.5) & (first <= 2), near_one, 3 * ulp))
+            error = np.where(first == 1, 0, np.where((first >= 0.5) & (first <= 2), precision.log_error, 3 * ulp))
         case "Pow":
             error = np.where((first == 1) | (inputs[1] == 0), 0, pow_error(inputs[1], result, precision))
         case "Softmax":  # the largest element is exp(0) over the sum, and so the sum's reciprocal

@@ -21,7 +21,7 @@ HEADROOM = 4  # on the given inputs, so that a value may double before it is squ
 DRIFT = 1.1  # on the varied ones, which are extreme already
 _MULTIPLICATIONS = 64  # that a GPU does in the time that it takes to write one element
 _SAMPLED = 16  # elements of a product
-_REDUCING = {op for op in SUMS if op.startswith(("Reduce", "Global"))} | {"ReduceLogSum", "ReduceLogSumExp"}
+_REDUCING = {op for op in SUMS if op.startswith(("Reduce", "Global"))} | {"ReduceLogSumExp"}
 
 
 class Ranges:

@@ -101,6 +101,27 @@ def test_a_lossy_sum_is_a_precision_finding_with_its_numbers():
     assert Trial("ReduceMean", np.full(512, 100, HALF)).rules(np.inf) == ["fault/not-finite"]
 
 
+def test_the_sum_inside_a_logarithm_may_overflow():
+    assert Trial("ReduceLogSum", np.full(1024, 100, HALF)).rules(np.inf) == ["precision/sum-overflow"]
+    assert Trial("ReduceLogSum", np.full(512, 100, HALF)).rules(np.inf) == ["fault/not-finite"]
+
+
+@given(st.sampled_from(ORDERS), st.sampled_from([HALF, np.float32]), st.integers(2, 300), st.integers(-6, 4))
+def test_the_logarithm_of_a_sum_passes_in_any_order_and_fails_without_half_of_its_terms(order, dtype, length, power):
+    x = data("offset", (16, length), dtype, length) * dtype(2.0**power)
+    trial = Trial("ReduceLogSum", x, np.int64([1]))
+    assert not trial.is_fault(np.log(add_up(x, order, 16)))
+    assert trial.is_fault(np.log(add_up(x[:, : length // 2], order, 16)))
+
+
+@pytest.mark.parametrize(("total", "error", "is_fault"), [(1, 1, False), (1, 2, True), (0.5, 1, False), (2.5, 1, True)])
+def test_the_logarithm_of_a_sum_has_an_absolute_bound_near_one(total, error, is_fault):
+    trial = Trial("ReduceLogSum", HALF([[total, 0]] * 64), np.int64([1]))
+    result = HALF(trial.exact + error * FLOAT16.log_error)
+    found = check(trial.node, list(trial.inputs.values()), 0, result, trial.exact, FLOAT16, trial.cpu.evaluate)
+    assert (found.wrong is not None) == is_fault
+
+
 @pytest.mark.parametrize(("ulps", "is_fault"), [(3, False), (4, True)])
 def test_what_follows_a_float16_sum_may_cost_a_division_and_a_rounding(ulps, is_fault):
     """Every order gives this sum exactly, and a ULP of its mean is eps."""

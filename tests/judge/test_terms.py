@@ -17,7 +17,8 @@ def assert_adds_up(op, *inputs, **attributes):
     (only,) = loaded.graph.nodes
     (result,) = ModelCpu(loaded).evaluate(only, inputs)
     terms = terms_of(only, inputs, result.shape, np.arange(result.size))
-    np.testing.assert_allclose(terms.values.sum(1) ** terms.power * terms.scale, result.ravel(), 1e-4, 1e-4)
+    np.testing.assert_allclose(terms.as_results(terms.values.sum(1)), result.ravel(), 1e-4, 1e-4)
+    np.testing.assert_allclose(terms.as_sums(result.ravel()), terms.values.sum(1), 1e-4, 1e-4)
 
 
 def test_products():
@@ -62,6 +63,7 @@ def test_reductions_and_scans():
     for op in ("ReduceSum", "ReduceMean", "ReduceL1", "ReduceL2", "ReduceSumSquare"):
         assert_adds_up(op, x, ints(0, -1), keepdims=0)
         assert_adds_up(op, x)
+    assert_adds_up("ReduceLogSum", np.abs(x), ints(1))
     assert_adds_up("GlobalAveragePool", x)
     assert_adds_up("Mean", x, normal(4), normal(3, 1))
     for flags in ({}, {"reverse": 1}, {"exclusive": 1}, {"reverse": 1, "exclusive": 1}):

@@ -59,7 +59,9 @@ ROWS = np.concatenate([normal(3, 8), np.zeros((1, 8))]).astype(HALF)
 PAIRS = {
     "sum-stall": [case(node("MatMul", "x w", "at"), x=full((2, k), 1), w=full((k, 2), 0.05)) for k in (4096, 256)],
     "sum-stall, scan": [case(node("CumSum", "x axis", "at"), x=full(k, 0.05), axis=np.int64(0)) for k in (4096, 256)],
+    "sum-stall, logarithm": [case(node("ReduceLogSum", "x", "at"), x=full(k, 1 / k)) for k in (5000, 30)],
     "sum-overflow": [case(node("ReduceMean", "x", "at"), x=100 + normal(k).astype(HALF) * 30) for k in (1024, 64)],
+    "sum-overflow, logarithm": [case(node("ReduceLogSum", "x", "at"), x=full(k, 100)) for k in (1024, 64)],
     "sum-overflow, softmax": [case(node("Softmax", "x", "at"), x=full(k, 0)) for k in (70000, 1500)],
     "overflow": [case(node("Mul", "x x", "at"), x=full(2, value)) for value in (253.5, 240.5)],
     "flushed": [norm(ROWS, 1e-5), norm(ROWS[:3], 1e-5)],
