@@ -12,6 +12,7 @@ from ortdiff.targets.web import connection, hosts, weights
 from ortdiff.targets.web import target as web_target
 from ortdiff.targets.web.browser import Browser
 from ortdiff.targets.web.release import find_release
+from ortdiff.targets.web.server import PageServer
 from tests.models import model, node, normal
 from tests.runtimes import (
     FIXED_JSEP,
@@ -186,7 +187,11 @@ def test_an_unknown_adapter_is_refused():
         assert_works(target)
 
 
-def test_a_served_page_is_behind_its_token_and_works_in_a_browser_of_the_users(capsys):
+def test_a_served_page_is_behind_its_token_and_works_in_a_browser_of_the_users(capsys, monkeypatch):
+    # A user is awaited for ever, so a browser that cannot start would hang the test.
+    wait = PageServer.wait_for_page
+    monkeypatch.setattr(PageServer, "wait_for_page", lambda self, seconds, why: wait(self, min(seconds, 60), why))
+
     def status(path, method="GET"):
         client = http.client.HTTPConnection(url.netloc, timeout=10)
         client.request(method, path)
