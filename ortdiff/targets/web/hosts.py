@@ -65,8 +65,14 @@ _LINUX_HARDWARE = (
 )
 _GC = "--js-flags=--expose-gc"
 HARDWARE = (_GC, "--enable-gpu", "--ignore-gpu-blocklist", *(_LINUX_HARDWARE if sys.platform == "linux" else ()))
-# Optimising the runtime's huge functions takes many seconds of the cores that a software adapter needs.
-SOFTWARE = (f"{_GC} --wasm-tiering-budget=500000000", "--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader")
+SOFTWARE = (
+    # Optimising the runtime's huge functions takes many seconds of the cores that a software adapter needs.
+    f"{_GC} --wasm-tiering-budget=500000000",
+    "--enable-unsafe-webgpu",
+    "--use-webgpu-adapter=swiftshader",
+    # The shader then zeroes its workgroup memory itself. SwiftShader takes seconds to compile a kernel that asks it to.
+    "--disable-dawn-features=use_vulkan_zero_initialize_workgroup_memory_extension",
+)
 
 _FIREFOX: Mapping[str, bool | int | str] = {
     "dom.webgpu.enabled": True,
