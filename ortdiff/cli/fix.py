@@ -15,6 +15,8 @@ from ortdiff.text import plain
 if TYPE_CHECKING:
     from ortdiff.gate.config import ConfigSource
 
+_SILENT_SECONDS = 60
+
 EPILOG = "Exit status: 0 the model that was written passes, 1 something remains, 2 bad input."
 OFFERED = sections(
     without=("--against", "--baseline", "--repro", "--budget", "--fp16", "--workaround", "--generate"),
@@ -56,15 +58,17 @@ def command(model: str, given: dict[str, Any], config: "ConfigSource") -> int:
 
 
 class _Log:
-    """A line for each step, where there is no terminal to draw a bar on."""
+    """A line for each step, where there is no terminal to draw a bar on. A long step gets more, or it looks hung."""
 
     def __init__(self) -> None:
-        self._started, self._task = time.monotonic(), ""
+        self._started, self._task, self._told = time.monotonic(), "", 0.0
 
     def __call__(self, task: str, done: int, total: int) -> None:
-        if task != self._task:
-            self._task = task
-            click.echo(f"{time.monotonic() - self._started:5.0f} s  {plain(task)}", err=True)
+        seconds, goes_on = time.monotonic() - self._started, task == self._task
+        if not goes_on or seconds - self._told >= _SILENT_SECONDS:
+            self._task, self._told = task, seconds
+            so_far = f", {done:,} of {total:,}" if goes_on and total else ""
+            click.echo(f"{seconds:5.0f} s  {plain(task)}{so_far}", err=True)
 
 
 def suggested(model: str, given: dict[str, Any], config: "ConfigSource") -> str:

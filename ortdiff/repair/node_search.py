@@ -85,10 +85,11 @@ class NodeSearch:
         remedies = (each for each in self._remedies() if self._fitting(each, names[:1], built[0]))
         if not (first := next(remedies, None)):
             return []
-        self._bench.tell(f"repairing {built[0].nodes[names[0]].op_type} ({self._finding.rule})")
+        self._bench.tell(task := f"repairing {built[0].nodes[names[0]].op_type} ({self._finding.rule})")
         around, excerpt, before = self._where_it_shows(names, built)
         fallback = None
         for remedy in chain([first], remedies):
+            self._bench.tell(task)
             for chosen in dict.fromkeys((tuple(self._fitting(remedy, names, built[0])), tuple(names[:1]))):
                 plan = self._plan(remedy, chosen, built[0]) if names[0] in chosen else []
                 try:

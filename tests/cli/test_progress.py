@@ -1,9 +1,10 @@
 import io
 import time
+from types import SimpleNamespace
 
 import pytest
 
-from ortdiff.cli import console
+from ortdiff.cli import console, fix
 
 
 class Terminal(io.StringIO):
@@ -55,3 +56,18 @@ def test_a_quick_run_shows_no_bar(terminal):
     with console.progress_bar() as progress:
         progress("comparing", 1, 4)
     assert screen.getvalue() == ""
+
+
+def test_a_log_has_a_line_for_each_step_and_one_a_minute_for_a_long_one(monkeypatch, capsys):
+    clock = iter([1000, 1001, 1002, 1061, 1062, 1063, 1122])
+    monkeypatch.setattr(fix, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    log = fix._Log()
+    log("starting", 0, 0)
+    for done in range(1, 6):
+        log("searching", done, 40)
+    assert capsys.readouterr().err.splitlines() == [
+        "    1 s  starting",
+        "    2 s  searching",
+        "   62 s  searching, 3 of 40",
+        "  122 s  searching, 5 of 40",
+    ]
