@@ -51,13 +51,14 @@ class NodeSearch:
         is_elsewhere = finding.target and not self._is_foreign
         self._target = bench.assignment.target(finding.target or "") if is_elsewhere else bench.assignment.main
         self._is_on_steps = self._action in ON_STEPS
+        self._blamed = frozenset(origin(name, self._original) for name in finding.nodes)
+        # With no neighbour to fuse with, the node meets what others left in a buffer or in the shader cache.
+        self._is_of_leftovers = finding.only_as_shipped and len(self._blamed) == 1
 
     def changes(self) -> list[Change]:
         """Those to add. None if nothing helps."""
         known, model = len(self._changes), self._bench.built(self._changes)[1]
-        blamed = {origin(name, self._original) for name in self._finding.nodes}
-        if self._finding.only_as_shipped and len(blamed) == 1:
-            blamed |= self._twins_of(*blamed)
+        blamed = self._blamed.union(self._twins_of(*self._blamed) if self._is_of_leftovers else ())
         groups: dict[str, list[str]] = {}
         for node in model.graph.all_nodes():
             if node.name in blamed and (operand_positions(node) or not self._is_on_steps):
@@ -82,7 +83,7 @@ class NodeSearch:
     def _search(self, names: Sequence[str]) -> list[str]:
         """A remedy is tried on all the nodes that it fits, and kept for those that it cures, if the first is one."""
         built = self._bench.built(self._changes)
-        remedies = (each for each in self._remedies() if self._fitting(each, names[:1], built[0]))
+        remedies = (each for each in self._remedies(names[0], built[0]) if self._fitting(each, names[:1], built[0]))
         if not (first := next(remedies, None)):
             return []
         self._bench.tell(task := f"repairing {built[0].nodes[names[0]].op_type} ({self._finding.rule})")
@@ -112,13 +113,16 @@ class NodeSearch:
         self._changes += fallback[0]
         return fallback[1]
 
-    def _remedies(self) -> Iterator[tuple[str, ...]]:
+    def _remedies(self, name: str, draft: Draft) -> Iterator[tuple[str, ...]]:
         """Before a step, each node takes the first of several rewrites that fits it."""
         if self._is_on_steps:
             yield from (_EXACT, ("constants", "thresholds"))
         made = ["unfuse"] * self._finding.only_as_shipped + made_for(self._action)  # most often it is a fusion
         others = FOR_FAULTS if self._finding.kind == "fault" else []
-        yield from ((name,) for name in dict.fromkeys([*made, *others]))
+        rewrites = list(dict.fromkeys([*made, *others]))
+        if self._is_of_leftovers:  # any change moves the buffers about, and so may hide it on these inputs alone
+            rewrites.sort(key=lambda rewrite: not _removes_op(rewrite, name, draft))
+        yield from ((rewrite,) for rewrite in rewrites)
 
     def _fitting(self, remedy: tuple[str, ...], names: Sequence[str], draft: Draft) -> list[str]:
         allowed = [name for name in names if not any((rewrite, name) in self._refuted for rewrite in remedy)]
@@ -206,3 +210,12 @@ def _applies(rewrite: str, name: str, scratch: Draft) -> bool:
     except Unfit:
         return False
     return True
+
+
+def _removes_op(rewrite: str, name: str, draft: Draft) -> bool:
+    op, scratch = draft.nodes[name].op_type, draft.copy()
+    return _applies(rewrite, name, scratch) and _count(op, scratch) < _count(op, draft)
+
+
+def _count(op: str, draft: Draft) -> int:
+    return sum(node.op_type == op for node in draft.model.graph.all_nodes())

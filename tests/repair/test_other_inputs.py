@@ -357,6 +357,23 @@ def test_a_defect_of_the_optimised_model_at_another_size_is_repaired_in_each_nod
     assert {each.outcome for each in report.repair.varied} == {"right"}
 
 
+def test_a_kernel_that_reads_what_others_left_behind_is_taken_out_though_any_change_hides_it(monkeypatch):
+    """As the Conv of onnxruntime-web 1.20.1, which reads past its weights, into a buffer that was used before."""
+
+    def is_unmoved(piece):
+        return piece.as_shipped and any(each.op == "Softsign" and "y" in each.writes for each in piece.nodes)
+
+    def tampered(name, settings):
+        return Tampered(open_target(name, settings), {"y": lambda tensor: tensor * np.float32(np.nan)}, is_unmoved)
+
+    monkeypatch.setattr("ortdiff.lab.targets.open_target", tampered)
+    feeds = {"x": normal(16)}
+    proto = model([node("Softsign", "x", "y")], feeds, opset=18)
+    assert fixed(proto, feeds, "ort:cpu").passed
+    assert "Softsign" not in {each.op_type for each in onnx.load("fixed.onnx").graph.node}
+    np.testing.assert_allclose(on_cpu(onnx.load("fixed.onnx"), feeds)[0], on_cpu(proto, feeds)[0], rtol=1e-6)
+
+
 @pytest.mark.parametrize(("culprits", "kept", "trials"), [("ab", "", 3), ("cdefgh", "ab", 3)])
 def test_lesser_groups_get_two_trials_and_none_without_a_main_one(culprits, kept, trials):
     groups, tried = [Group((name,), 1, 3 * (name in "ab") + 1, name in "ab") for name in "abcdefgh"], []
