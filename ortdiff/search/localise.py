@@ -1,7 +1,7 @@
 """Find a defect that exposing every tensor hides: it needs fusion, buffer reuse, a cached shader or an earlier run.
 
-Each probe runs the whole optimised model on a fresh target, with a few tensors exposed. A tensor that is right while
-the defect persists clears everything before it. One whose exposure makes it vanish lies inside the guilty group.
+Each probe runs the optimised model on a fresh target, with a few tensors exposed. A tensor that is right while the
+defect persists clears everything before it. One whose exposure makes it vanish lies inside the guilty group.
 """
 
 import math
@@ -87,6 +87,10 @@ class Localiser:
         return self._run.shipment.line
 
     @cached_property
+    def _computing(self) -> list[Node]:
+        return [node for node in self._line.nodes if not is_constant(node)]
+
+    @cached_property
     def _measured(self) -> dict[int, float]:
         errors = {index: report.outputs[0].local_error or 0.0 for index, report in self._reports.items()}
         return {index: error for index, error in errors.items() if math.isfinite(error)}
@@ -150,7 +154,7 @@ class Localiser:
         """The optimised model does not run, though every node does."""
         if tells_of_exhaustion(error):  # the node that happens to need the last byte is not to blame
             return []
-        nodes = [node for node in self._line.nodes if not is_constant(node)]
+        nodes = self._computing
         self._forget_needless_sets(lambda seen: not seen)
 
         def fails(length: int, *exposed: str) -> bool:
@@ -185,11 +189,11 @@ class Localiser:
         is_half = any(name in self._run.halves for node in nodes for name in (*node.reads, *node.writes))
         return Coarseness(FLOAT16 if is_half else FLOAT32, halves=self._run.halves, measured=self._measured)
 
-    def _probe(self, exposed: Sequence[str]) -> Outputs:
+    def _probe(self, exposed: Sequence[str], length: int | None = None) -> Outputs:
         """Nothing, if the target fails."""
         self._probes += 1
         self._run.ledger.requests.progress("searching the optimised model", self._probes, MAX_PROBES)
-        return self._lab.run(Whole(self._number, self._earlier, tuple(exposed))).outputs
+        return self._lab.run(Whole(self._number, self._earlier, tuple(exposed), length)).outputs
 
     def _off_stretches(self, seen: Outputs, only: Sequence[str] = ()) -> list[_Stretch]:
         """Replays the model from each tensor that was seen, up to the first fault, or the last of `only` these."""
@@ -218,9 +222,7 @@ class Localiser:
 
     def _narrow(self, stretch: _Stretch, cuts: Sequence[str]) -> Case:
         tried, cleared = {stretch.end}, {*cuts, *stretch.start}
-        fixed = [name for name in (*stretch.start, stretch.end) if name in cuts]
-        if cuts and not self._first_fault(self._probe(fixed), [stretch.end]):
-            fixed = list(cuts)
+        fixed, length = self._cheapest_probe(stretch, cuts) if cuts else ([], None)
         witness, group = stretch.end, self._kernels_among(stretch.nodes)
         likely_fine: set[Node] = set()  # they feed a tensor that is right, which may just be insensitive to them
         while untried := [(node, name) for node in group for name in node.writes if name not in tried]:
@@ -229,7 +231,7 @@ class Localiser:
                 group = [node for node in group if node not in likely_fine]
                 break
             tried.add(name := unknown[len(unknown) // 2] if unknown else untried[-1][1])
-            faulty = self._first_fault(self._probe([*fixed, name]), [name, witness])
+            faulty = self._first_fault(self._probe([*fixed, name], length), [name, witness])
             if faulty and faulty.end == name:
                 stretch = faulty
             elif faulty:
@@ -238,6 +240,15 @@ class Localiser:
             group = self._kernels_among(self._line.leading_to([stretch.end], cleared))
         assert stretch.fault
         return self._blame(group or stretch.nodes[-1:], stretch.fault, stretch.start)
+
+    def _cheapest_probe(self, stretch: _Stretch, cuts: Sequence[str]) -> tuple[Sequence[str], int | None]:
+        """What to expose and how many nodes to run, for the fault still to show."""
+        own = [name for name in (*stretch.start, stretch.end) if name in cuts]
+        positions, last = self._line.positions, self._line.producers[stretch.end]
+        front = [node for node in self._computing if positions[node] <= positions[last]]
+        early = [name for node in front for name in node.writes if name in cuts]
+        probes = (own, len(front)), (early, len(front)), (own, None)
+        return next((each for each in probes if self._first_fault(self._probe(*each), [stretch.end])), (cuts, None))
 
     def _first_fault(self, seen: Outputs, among: Sequence[str]) -> _Stretch | None:
         return next((stretch for stretch in self._off_stretches(seen, among) if stretch.fault), None)

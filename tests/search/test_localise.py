@@ -1,5 +1,6 @@
 """What the search of the optimised model costs, and when it is made."""
 
+from itertools import pairwise
 from types import SimpleNamespace
 from unittest import mock
 
@@ -298,6 +299,20 @@ def test_rounding_that_stays_under_the_first_cuts_takes_one_probe(probes):
 def test_only_the_cuts_around_a_stretch_stay_exposed_while_it_is_narrowed(probes):
     wrong_as_shipped(*chain(200), "t198")
     assert max(len(probe.exposed) for probe in probes[1:]) == 3
+
+
+@pytest.mark.parametrize(
+    ("needs", "exposed", "length"),
+    [("", ["t79", "t119"], 120), ("t39", ["t39", "t79", "t119"], 120), ("y", ["t79", "t119"], None)],
+)
+def test_a_stretch_is_narrowed_without_the_nodes_after_it_unless_the_defect_needs_them(probes, needs, exposed, length):
+    def applies(piece):
+        return piece.as_shipped and (not needs or needs in piece.wanted or list(piece.wanted) == ["y"])
+
+    tensors = ["x", *(f"t{at}" for at in range(199)), "y"]
+    negations = case(*(node("Neg", *pair) for pair in pairwise(tensors)), x=normal(8))
+    assert blamed(wrong_as_shipped(*negations, "t118", applies)) == ["t118"]
+    assert (list(probes[-1].exposed[:-1]), probes[-1].length) == (exposed, length)
 
 
 def test_nodes_that_feed_a_right_tensor_are_probed_last(probes):
